@@ -1,0 +1,18 @@
+// Package monitor is how the parts of kafkapush show their state: what is
+// wrong now, whether each loop still turns, and the counts behind /metrics.
+package monitor
+
+import "log/slog"
+
+// Monitor is shared by all parts of one process.
+type Monitor struct {
+	Log      *slog.Logger
+	Troubles *Troubles
+	Watchdog *Watchdog
+	Metrics  *Metrics
+}
+
+// New returns a Monitor that logs to log.
+func New(log *slog.Logger) *Monitor {
+	return &Monitor{Log: log, Troubles: newTroubles(log), Watchdog: newWatchdog(), Metrics: newMetrics()}
+}

@@ -1,0 +1,45 @@
+package monitor
+
+import "time"
+
+// Status is the state of one process, as /status shows it. It holds no record
+// contents, reply bodies or secrets.
+type Status struct {
+	Version  string    `json:"version"`
+	Started  time.Time `json:"started"`
+	Group    string    `json:"group,omitempty"`
+	Webhook  string    `json:"webhook,omitempty"` // without its user and query
+	Ready    bool      `json:"ready"`
+	Stopping bool      `json:"stopping"`
+	Hung     []string  `json:"hung,omitempty"` // loops of our own; /health fails while there are any
+	Troubles []Trouble `json:"troubles"`
+
+	Breaker       string `json:"breaker"` // closed, half-open or open
+	InFlight      int    `json:"in_flight"`
+	Concurrency   int    `json:"concurrency"` // the limit now, which 429 and 503 lower
+	BufferedBytes int64  `json:"buffered_bytes"`
+	BufferBytes   int64  `json:"buffer_bytes"`
+
+	Partitions []PartitionStatus `json:"partitions"`
+}
+
+// PartitionStatus is the state of one assigned partition.
+type PartitionStatus struct {
+	Topic      string  `json:"topic"`
+	Partition  int32   `json:"partition"`
+	Position   int64   `json:"position"` // the lowest offset that is not finished
+	Committed  int64   `json:"committed"`
+	Lag        int64   `json:"lag"`
+	AgeSeconds float64 `json:"age_seconds"` // of the oldest waiting record; 0 with none
+	Waiting    *Wait   `json:"waiting,omitempty"`
+}
+
+// Wait is why a partition makes no progress.
+type Wait struct {
+	Reason   string    `json:"reason"`
+	Fix      string    `json:"fix"` // the way out
+	Since    time.Time `json:"since"`
+	Offset   int64     `json:"offset"`
+	Status   int       `json:"status,omitempty"` // of the webhook's last reply
+	Attempts int       `json:"attempts,omitempty"`
+}
