@@ -1,0 +1,175 @@
+// Package codec turns a record's key or value into JSON for a webhook, and
+// JSON from /produce into a key or value.
+package codec
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"kafkapush/proxy/record"
+)
+
+// Options describes the codec of a key or a value.
+type Options struct {
+	// Name is auto, string, json, bytes, int, long, float, double, avro, protobuf or registry.
+	Name string
+	Key  bool // for keys, not values
+
+	Schema  []byte // avro: the schema; protobuf: .proto text or a descriptor set
+	Message string // the Protobuf message; needed only where the schema has several
+
+	Registry *Registry
+	Subject  string // what Encode writes with; empty means TOPIC-key or TOPIC-value
+
+	Log *slog.Logger // nil is silent
+}
+
+// Kind is the family that a codec belongs to.
+type Kind uint8
+
+const (
+	Text   Kind = iota // auto and string
+	Binary             // bytes
+	JSON               // json
+	Number             // int, long, float and double
+	Schema             // avro, protobuf and registry
+)
+
+// format converts data that is not null. Each method appends to dst.
+type format interface {
+	decode(dst, data []byte) ([]byte, error)
+	encode(dst, value []byte) ([]byte, error)
+}
+
+// Codec converts keys or values. It is safe for concurrent use.
+type Codec struct {
+	opts   Options
+	side   string // key or value
+	kind   Kind
+	embed  bool   // auto: objects and arrays go as they are
+	format format // nil for Text, and for registry, where each record names its own
+	hinted atomic.Bool
+}
+
+// New compiles the schema, if there is one. It makes no request.
+func New(opts Options) (*Codec, error) {
+	c := &Codec{opts: opts, side: "value"}
+	if opts.Key {
+		c.side = "key"
+	}
+	switch opts.Name {
+	case "auto":
+		c.embed = true
+	case "string":
+	case "bytes", "byte-array":
+		c.kind, c.format = Binary, binaryFormat{}
+	case "json":
+		c.kind, c.format = JSON, jsonFormat{}
+	case "int":
+		c.kind, c.format = Number, integerFormat{bits: 32}
+	case "long":
+		c.kind, c.format = Number, integerFormat{bits: 64}
+	case "float":
+		c.kind, c.format = Number, floatFormat{bits: 32}
+	case "double":
+		c.kind, c.format = Number, floatFormat{bits: 64}
+	default:
+		return nil, fmt.Errorf("no codec is named %q", opts.Name)
+	}
+	return c, nil
+}
+
+// Kind returns the codec's family.
+func (c *Codec) Kind() Kind { return c.kind }
+
+// Structured reports whether the codec gives the bytes a meaning. If so, a
+// one-record format sends what AppendJSON makes in place of the bytes, and the
+// body of /produce/{topic} is JSON for Encode.
+func (c *Codec) Structured() bool { return c.kind >= JSON }
+
+// AppendJSON appends one JSON value for data; nil gives null. With isBase64 the
+// value is a string that holds data in base64, which happens only where the
+// codec is not Structured. An error is an *Error, and dst is then as it was.
+func (c *Codec) AppendJSON(ctx context.Context, dst, data []byte, headers record.Headers) (out []byte, isBase64 bool, err error) {
+	if data == nil {
+		return append(dst, "null"...), false, nil
+	}
+	if c.kind == Text {
+		if c.embed && isDocument(data) {
+			return append(dst, data...), false, nil
+		}
+		if out, isBase64 = AppendText(dst, data); isBase64 {
+			c.Hint(data)
+		}
+		return out, isBase64, nil
+	}
+	if out, err = c.format.decode(dst, data); err != nil {
+		c.Hint(data)
+		return dst, false, c.badRecord("cannot be decoded", err)
+	}
+	return out, c.kind == Binary, nil
+}
+
+// Encode appends the bytes to store in topic for value, which is JSON. For null
+// it returns nil, and for nothing else. An error is an *Error.
+func (c *Codec) Encode(ctx context.Context, dst []byte, topic string, value []byte) ([]byte, error) {
+	value = bytes.Trim(value, jsonSpace)
+	if string(value) == "null" {
+		return nil, nil
+	}
+	if dst == nil {
+		dst = []byte{}
+	}
+	var err error
+	if c.kind == Text {
+		dst, err = appendUnquoted(dst, value)
+	} else {
+		dst, err = c.format.encode(dst, value)
+	}
+	if err != nil {
+		return nil, c.badRecord("cannot be encoded", err)
+	}
+	return dst, nil
+}
+
+// Hint logs, once, that data looks as if a Schema Registry serializer wrote it.
+// AppendJSON calls it; so should a format that sends the bytes as they are.
+func (c *Codec) Hint(data []byte) {
+	// Ids start at 1, and Confluent Cloud's at 100,001. A big-endian long under
+	// 2^24 has id 0, and larger ones are told by their length.
+	framed := len(data) > 5 && len(data) != 8 && data[0] == 0 && data[1] == 0 && data[2]|data[3]|data[4] != 0
+	if !framed || c.opts.Name == "registry" || c.opts.Log == nil || c.hinted.Swap(true) {
+		return
+	}
+	setting := "VALUE_CODEC"
+	if c.opts.Key {
+		setting = "KEY_CODEC"
+	}
+	c.opts.Log.Warn("a "+c.side+" looks as if it was written for a Schema Registry",
+		"codec", c.opts.Name, "fix", "to receive it as JSON, set SCHEMA_REGISTRY_URL and "+setting+"=registry")
+}
+
+// Error is why a key or value was not converted.
+type Error struct {
+	// Outage means that the registry is at fault and a later try may succeed.
+	// Otherwise the record is.
+	Outage bool
+	// Cause holds no secret or record contents, and the same fault gives the same text.
+	Cause string
+	// Detail may quote the record. For Encode it names the field.
+	Detail string
+}
+
+func (e *Error) Error() string {
+	if e.Detail == "" {
+		return e.Cause
+	}
+	return e.Cause + ": " + e.Detail
+}
+
+func (c *Codec) badRecord(what string, err error) *Error {
+	return &Error{Cause: "the " + c.side + " " + what + " with the " + c.opts.Name + " codec", Detail: err.Error()}
+}

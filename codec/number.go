@@ -1,0 +1,77 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strconv"
+)
+
+// integerFormat is a signed big-endian integer. It writes bits, and reads 32 or 64.
+type integerFormat struct{ bits int }
+
+func (integerFormat) decode(dst, data []byte) ([]byte, error) {
+	switch len(data) {
+	case 4:
+		return strconv.AppendInt(dst, int64(int32(binary.BigEndian.Uint32(data))), 10), nil
+	case 8:
+		return strconv.AppendInt(dst, int64(binary.BigEndian.Uint64(data)), 10), nil
+	}
+	return nil, numberSizeError(data)
+}
+
+func (f integerFormat) encode(dst, value []byte) ([]byte, error) {
+	n, err := strconv.ParseInt(string(bytes.Trim(value, `"`)), 10, f.bits)
+	if err != nil {
+		return nil, fmt.Errorf("expected a whole number of at most %d bits", f.bits)
+	}
+	if f.bits == 32 {
+		return binary.BigEndian.AppendUint32(dst, uint32(n)), nil
+	}
+	return binary.BigEndian.AppendUint64(dst, uint64(n)), nil
+}
+
+// floatFormat is a big-endian IEEE 754 number. It writes bits, and reads 32 or 64.
+type floatFormat struct{ bits int }
+
+func (floatFormat) decode(dst, data []byte) ([]byte, error) {
+	switch len(data) {
+	case 4:
+		return appendFloat(dst, float64(math.Float32frombits(binary.BigEndian.Uint32(data))), 32), nil
+	case 8:
+		return appendFloat(dst, math.Float64frombits(binary.BigEndian.Uint64(data)), 64), nil
+	}
+	return nil, numberSizeError(data)
+}
+
+func (f floatFormat) encode(dst, value []byte) ([]byte, error) {
+	n, err := strconv.ParseFloat(string(bytes.Trim(value, `"`)), f.bits)
+	if err != nil {
+		return nil, fmt.Errorf("expected a number that fits a %d-bit float", f.bits)
+	}
+	if f.bits == 32 {
+		return binary.BigEndian.AppendUint32(dst, math.Float32bits(float32(n))), nil
+	}
+	return binary.BigEndian.AppendUint64(dst, math.Float64bits(n)), nil
+}
+
+func numberSizeError(data []byte) error {
+	return fmt.Errorf("a number has 4 or 8 bytes, not %d", len(data))
+}
+
+// appendFloat appends the shortest digits that read back as n. What JSON has no
+// number for becomes the string that Protobuf's mapping uses.
+func appendFloat(dst []byte, n float64, bits int) []byte {
+	switch size := math.Abs(n); {
+	case math.IsNaN(n):
+		return append(dst, `"NaN"`...)
+	case math.IsInf(n, 1):
+		return append(dst, `"Infinity"`...)
+	case math.IsInf(n, -1):
+		return append(dst, `"-Infinity"`...)
+	case size != 0 && (size < 1e-6 || size >= 1e21):
+		return strconv.AppendFloat(dst, n, 'e', -1, bits)
+	}
+	return strconv.AppendFloat(dst, n, 'f', -1, bits)
+}
