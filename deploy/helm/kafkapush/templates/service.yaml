@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name | quote }}
+  labels: {{- include "kafkapush.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "kafkapush.labels" . | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
