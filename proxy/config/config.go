@@ -8,7 +8,7 @@
 //	unset    how to describe a default that Load works out
 //	oneof    the choices
 //	range    the least and, after "..", the most
-//	kind     how the text is read: size, limit, url, pem, schema or address
+//	kind     how the text is read: see the kind constants
 //	only     the prefix under which a field of a shared struct exists
 //	like     the prefix whose documentation covers this struct too
 package config
@@ -99,15 +99,15 @@ const (
 
 // Kafka says which cluster to use, how to log in, and what to read.
 type Kafka struct {
-	Brokers      []string       `env:"BROKERS" kind:"address" unset:"required" help:"Brokers to start from, as host:port with commas between."`
-	Topics       []string       `env:"TOPICS" help:"Topics to push, with commas between. A missing one is waited for, never created."`
+	Brokers      []string       `env:"BROKERS" kind:"brokers" unset:"required" help:"Brokers to start from, as host:port with commas between."`
+	Topics       []string       `env:"TOPICS" kind:"topics" help:"Topics to push, with commas between. A missing one is waited for, never created."`
 	TopicPattern *regexp.Regexp `env:"TOPIC_PATTERN, noinit" help:"Also push topics whose whole name matches this regular expression, except the dead-letter topic and those that start with an underscore."`
 	Group        string         `env:"GROUP" unset:"required to push" help:"The consumer group. Instances with the same group share the partitions."`
 	Start        Start          `env:"START, default=earliest" help:"Where a group with no commit on a topic starts: earliest, latest or an RFC 3339 time."`
 	Isolation    string         `env:"ISOLATION, default=read_committed" oneof:"read_committed read_uncommitted" help:"Whether open and aborted transactions are held back."`
 
 	SessionTimeout         time.Duration `env:"SESSION_TIMEOUT, default=15s" range:"100ms..24h" help:"How long the group waits for a silent member. A member whose heartbeats fail for this long stops sending."`
-	RebalanceTimeout       time.Duration `env:"REBALANCE_TIMEOUT" range:"100ms..48h" unset:"WEBHOOK_TIMEOUT + 30s" help:"How long the group waits for a member to hand over partitions. Must be above WEBHOOK_TIMEOUT."`
+	RebalanceTimeout       time.Duration `env:"REBALANCE_TIMEOUT" range:"100ms..48h" unset:"WEBHOOK_TIMEOUT + 30s" help:"How long the group waits for a member to hand over partitions. Below WEBHOOK_TIMEOUT, a slow request may be cut off and repeated."`
 	CommitInterval         time.Duration `env:"COMMIT_INTERVAL, default=250ms" range:"1ms" help:"How often progress is committed. A crash repeats about this much."`
 	MetadataMaxAge         time.Duration `env:"METADATA_MAX_AGE, default=15s" range:"10ms" help:"How soon new partitions and topics are seen."`
 	ClientID               string        `env:"CLIENT_ID, default=kafkapush" help:"The name that brokers know this client by, in logs and quotas."`
@@ -160,7 +160,7 @@ type Delivery struct {
 
 // DeadLetter says where records that are given up go. At most one of Topic, URL and Drop is set.
 type DeadLetter struct {
-	Topic    string `env:"TOPIC" help:"The topic for records that are given up. With no destination, such a record holds its partition."`
+	Topic    string `env:"TOPIC" kind:"topics" help:"The topic for records that are given up. With no destination, such a record holds its partition."`
 	Drop     bool   `env:"DROP, default=false" help:"Discard such records instead, logged and counted."`
 	Endpoint `like:"WEBHOOK_" help:"Post such records here instead."`
 }
@@ -195,8 +195,8 @@ type CloudEvents struct {
 
 // Produce sets up POST /produce. Its writer's settings serve the dead-letter topic too.
 type Produce struct {
-	Topics      []string      `env:"TOPICS" unset:"off" help:"Topics that /produce may write, or * for all but the dead-letter topic and those that start with an underscore."`
-	Token       Secret        `env:"TOKEN" unset:"required with PRODUCE_TOPICS" help:"The bearer token that callers must send."`
+	Topics      []string      `env:"TOPICS" kind:"topics" unset:"off" help:"Topics that /produce may write, or * for all but the dead-letter topic and those that start with an underscore."`
+	Token       Secret        `env:"TOKEN" kind:"token" unset:"required with PRODUCE_TOPICS" help:"The bearer token that callers must send."`
 	Auth        string        `env:"AUTH, default=token" oneof:"token none" help:"Use none only behind a platform's own login."`
 	MaxBytes    int           `env:"MAX_BYTES, default=8MiB" kind:"size" range:"1..1GiB" help:"Most bytes in one request, unzipped."`
 	Timeout     time.Duration `env:"TIMEOUT, default=7s" range:"1ms..24h" help:"How long a request waits for Kafka."`
@@ -211,7 +211,7 @@ type HTTP struct {
 	ListenHost  string `env:"LISTEN_HOST" unset:"all interfaces" help:"The address to listen on."`
 	Port        int    `env:"PORT, default=8080" range:"0..65535" help:"The port to listen on."`
 	AdminAddr   string `env:"ADMIN_ADDR" help:"Moves /status, /metrics and the status page from PORT to this host:port."`
-	StatusToken Secret `env:"STATUS_TOKEN" help:"The token for those three. Without it, on PORT, they need PRODUCE_TOKEN if that is set."`
+	StatusToken Secret `env:"STATUS_TOKEN" kind:"token" help:"The token for those three. Without it, on PORT, they need PRODUCE_TOKEN if that is set."`
 }
 
 // Addr is the address to listen on.

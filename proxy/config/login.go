@@ -18,10 +18,10 @@ type Endpoint struct {
 	// URL is as it was typed, {topic} included, except that Load moves a user and
 	// password in it to Username and Password. Its query may be secret: see ShowURL.
 	URL        string `env:"URL" kind:"url" unset:"required to push" help:"Where records are posted. {topic} in the path or query is replaced."`
-	Headers    Secret `env:"HEADERS" help:"Extra headers, as a JSON object."`
-	Token      Secret `env:"TOKEN" help:"Sent as a bearer token."`
+	Headers    Secret `env:"HEADERS" kind:"headers" help:"Extra headers, as a JSON object."`
+	Token      Secret `env:"TOKEN" kind:"token" help:"Sent as a bearer token."`
 	Username   Secret `env:"USERNAME" help:"For Basic authentication. A user and password in the URL work too."`
-	Password   Secret `env:"PASSWORD" help:"For Basic authentication."`
+	Password   Secret `env:"PASSWORD" kind:"password" help:"For Basic authentication."`
 	Auth       string `env:"AUTH" oneof:"gcp aws oauth2" help:"Log in with a Google ID token, an AWS signature or OAuth2 client credentials."`
 	Audience   string `env:"AUDIENCE" unset:"for gcp, the URL's scheme and host" help:"The audience of the token, for gcp and oauth2."`
 	AWSService string `env:"AWS_SERVICE" unset:"from the host" help:"The service to sign for, such as lambda or execute-api."`
@@ -36,7 +36,7 @@ type TLS struct {
 	CA          Secret `env:"CA" kind:"pem" unset:"the system's" help:"The certificate authorities to trust, in PEM."`
 	Cert        Secret `env:"CERT" kind:"pem" help:"The client certificate and its chain, in PEM."`
 	Key         Secret `env:"KEY" kind:"pem" help:"Its private key, in PEM."`
-	KeyPassword Secret `env:"KEY_PASSWORD" help:"The password of an encrypted key."`
+	KeyPassword Secret `env:"KEY_PASSWORD" kind:"password" help:"The password of an encrypted key."`
 	ServerName  string `env:"SERVER_NAME" unset:"the host" help:"The name to expect in the server's certificate."`
 }
 
@@ -49,7 +49,7 @@ func (t TLS) IsSet() bool {
 type SASL struct {
 	Mechanism string `env:"MECHANISM" oneof:"plain scram-sha-256 scram-sha-512 oauthbearer aws-msk-iam gcp" unset:"plain with a user name, oauthbearer with KAFKA_OAUTH_*" help:"How to log in."`
 	Username  Secret `env:"USERNAME" help:"For plain and scram. For gcp, the account's email address where it cannot be found out."`
-	Password  Secret `env:"PASSWORD" help:"For plain and scram."`
+	Password  Secret `env:"PASSWORD" kind:"password" help:"For plain and scram."`
 }
 
 // OAuth is an OAuth2 client that logs in with its own credentials.
@@ -57,12 +57,12 @@ type OAuth struct {
 	Prefix       string // of its variables, such as "KAFKA_OAUTH_"
 	TokenURL     string `env:"TOKEN_URL" kind:"url" help:"The issuer's token endpoint."`
 	ClientID     string `env:"CLIENT_ID" help:"The OAuth2 client's ID."`
-	ClientSecret Secret `env:"CLIENT_SECRET" help:"The OAuth2 client's secret."`
+	ClientSecret Secret `env:"CLIENT_SECRET" kind:"password" help:"The OAuth2 client's secret."`
 	Scope        string `env:"SCOPE" help:"The scopes to ask for, with spaces or commas between."`
 	CA           Secret `env:"CA" kind:"pem" help:"Certificate authorities to trust for the issuer beside the system's, in PEM."`
 	Audience     string `env:"AUDIENCE" only:"KAFKA_" help:"The audience to ask for, if the issuer needs one."`
 	Extensions   Pairs  `env:"EXTENSIONS" only:"KAFKA_" help:"SASL extensions for the broker, as name=value with commas between."`
-	Token        Secret `env:"TOKEN" only:"KAFKA_" help:"A ready token, in place of the issuer."`
+	Token        Secret `env:"TOKEN" kind:"token" only:"KAFKA_" help:"A ready token, in place of the issuer."`
 }
 
 // ShowURL returns a URL without its user, query and fragment, which may be secret.

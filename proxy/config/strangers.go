@@ -1,0 +1,72 @@
+package config
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	// Kubernetes sets the first kinds for every service in the namespace; the rest belong to Kafka's own tools.
+	notOurs = regexp.MustCompile(`_SERVICE_(HOST|PORT)|_PORT(_\d+_(TCP|UDP|SCTP).*)?$|_(OPTS|HOME|VERSION)$`)
+	ourKind = regexp.MustCompile(`^(KAFKA|WEBHOOK|PRODUCE|DEAD_LETTER|SCHEMA_REGISTRY|CLOUDEVENTS|BREAKER)_`)
+
+	// What other Kafka clients call our settings.
+	synonyms = strings.NewReplacer(
+		"BOOTSTRAP_SERVERS", "BROKERS", "CONSUMER_GROUP", "GROUP", "GROUP_ID", "GROUP", "AUTO_OFFSET_RESET", "START",
+		"SECURITY_PROTOCOL", "TLS", "_SSL", "_TLS", "KAFKA_USERNAME", "KAFKA_SASL_USERNAME", "KAFKA_PASSWORD", "KAFKA_SASL_PASSWORD",
+		"DLQ_", "DEAD_LETTER_", "KAFKAPUSH_", "", "-", "_", ".", "_",
+	)
+)
+
+// warnOfStrangers warns of variables that look meant for kafkapush but are not settings.
+func (l *loader) warnOfStrangers() {
+	var known []string
+	for _, s := range l.settings {
+		if known = append(known, s.name); s.hasFile() {
+			known = append(known, s.name+"_FILE")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.env)) {
+		if slices.Contains(known, name) || notOurs.MatchString(name) || trim(l.env[name]) == "" {
+			continue
+		}
+		if meant := nearest(synonyms.Replace(strings.ToUpper(name)), known); meant != "" {
+			l.warn("%s is not a setting and is ignored; did you mean %s?", name, meant)
+		} else if ourKind.MatchString(name) {
+			l.warn("%s is not a setting and is ignored; `kafkapush help` lists them", name)
+		}
+	}
+}
+
+// nearest returns the known name that is a slip or two away, if there is one.
+func nearest(name string, known []string) (best string) {
+	least := min(len(name)/6, 2) + 1
+	for _, candidate := range known {
+		if gap := len(name) - len(candidate); max(gap, -gap) < least {
+			if d := editDistance(name, candidate); d < least {
+				best, least = candidate, d
+			}
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
