@@ -1,0 +1,191 @@
+package webhook
+
+import (
+	"bytes"
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strconv"
+
+	"kafkapush/codec"
+	"kafkapush/proxy/cloudevent"
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/record"
+)
+
+const jsonType = "application/json"
+
+// eventSettings is config.CloudEvents, ready to copy into events.
+type eventSettings struct {
+	source     []byte
+	extensions []cloudevent.Attribute
+}
+
+func newEventSettings(settings config.CloudEvents) eventSettings {
+	s := eventSettings{source: []byte(settings.Source + "#")}
+	for _, name := range slices.Sorted(maps.Keys(settings.Extensions)) {
+		s.extensions = append(s.extensions, cloudevent.Attribute{Name: []byte(name), Value: []byte(settings.Extensions[name])})
+	}
+	return s
+}
+
+// encodeEvent sends one event in binary mode, or in structured mode if its
+// attributes do not fit in headers.
+func (c *call) encodeEvent() (int, error) {
+	r := &c.Records[0]
+	binary, err := c.readEvent(r)
+	if err != nil {
+		return 0, err
+	}
+	if !c.inBody {
+		for _, a := range c.event.Attributes {
+			if string(a.Name) == cloudevent.ContentType {
+				c.headers.addBytes("Content-Type", a.Value)
+				c.recordChoseType = true
+			} else {
+				c.headers.beginNamed(cloudevent.HTTPPrefix, a.Name, "")
+				c.headers.text = cloudevent.AppendHeaderValue(c.headers.text, a.Value)
+			}
+		}
+	}
+	if c.inBody || c.headers.hopeless() {
+		c.moveToBody()
+		c.headers.add("Content-Type", cloudevent.StructuredType)
+		c.body = c.event.AppendJSON(c.body, binary)
+	} else {
+		c.body = append(c.body, c.event.Data...)
+	}
+	c.headers.addRecordMarks(r, r.Value == nil)
+	return 1, nil
+}
+
+func (c *call) encodeEventBatch() (int, error) {
+	c.headers.add("Content-Type", cloudevent.BatchType)
+	c.headers.addPosition(c.TopicPartition)
+	return c.writeList("[", "]", c.Records, 512, func(c *call, dst []byte, r *record.Record) ([]byte, error) {
+		binary, err := c.readEvent(r)
+		if err != nil {
+			return dst, err
+		}
+		return c.event.AppendJSON(dst, binary), nil
+	})
+}
+
+// readEvent makes c.event what Knative's KafkaSource makes of a record. It
+// reports whether the data is not to be shown as text.
+func (c *call) readEvent(r *record.Record) (binary bool, err error) {
+	value, err := c.decodeValue(r)
+	if err != nil {
+		return false, err
+	}
+	var contentType []byte
+	hasVersion := false
+	for name, text := range r.Headers.All() {
+		if isNamed(name, "content-type") {
+			contentType = bytes.TrimSpace(text)
+		}
+		hasVersion = hasVersion || string(name) == cloudevent.KafkaPrefix+"specversion"
+	}
+
+	// A record that only claims to be an event goes as a plain one.
+	e := &c.event
+	isEvent := cloudevent.HasPrefixFold(contentType, cloudevent.StructuredType) && e.ReadJSON(value.data) == nil
+	if !isEvent {
+		// What a codec made is JSON, whatever the header says of the bytes in Kafka.
+		if value.isJSON && (len(contentType) == 0 || c.client.opts.Value.Kind() != codec.JSON) {
+			contentType = []byte(jsonType)
+		}
+		if !hasVersion || !c.readBinaryEvent(r, contentType) {
+			if err := c.describeRecord(r, contentType); err != nil {
+				return false, err
+			}
+		}
+		e.Data = value.data
+	}
+
+	c.setNumber("knativekafkapartition", int64(c.Partition))
+	c.setNumber("knativekafkaoffset", r.Offset)
+	for _, extension := range c.client.events.extensions {
+		e.Set(extension.Name, extension.Value)
+	}
+	if c.letter != nil {
+		c.addLetterExtensions()
+	}
+	return value.binary && !isEvent, nil
+}
+
+// readBinaryEvent reads the attributes of Kafka's binary mode, and reports whether they make an event.
+func (c *call) readBinaryEvent(r *record.Record, contentType []byte) bool {
+	c.event.Reset()
+	for name, value := range r.Headers.All() {
+		if name, found := bytes.CutPrefix(name, []byte(cloudevent.KafkaPrefix)); found && value != nil {
+			c.event.Set(name, value)
+		}
+	}
+	if len(contentType) > 0 {
+		c.event.Set([]byte(cloudevent.ContentType), contentType)
+	}
+	return c.event.Check() == nil
+}
+
+// describeRecord sets the attributes for a record that is not an event itself.
+func (c *call) describeRecord(r *record.Record, contentType []byte) error {
+	key, err := c.decodeKey(r)
+	if err != nil {
+		return err
+	}
+	e, text := &c.event, c.scratch
+	e.Reset()
+	e.Set([]byte("specversion"), []byte("1.0"))
+	text = strconv.AppendInt(append(text[:0], "partition:"...), int64(c.Partition), 10)
+	partition := len(text)
+	text = strconv.AppendInt(append(text, "/offset:"...), r.Offset, 10)
+	e.Set([]byte("id"), text)
+	text = strconv.AppendInt(append(text[:partition], '#'), r.Offset, 10)
+	e.Set([]byte("subject"), text)
+	text = append(append(text[:0], c.client.events.source...), c.Topic...)
+	e.Set([]byte("source"), text)
+	e.Set([]byte("type"), []byte("dev.knative.kafka.event"))
+	if hasDate(r.Timestamp) {
+		text = bytes.TrimSuffix(bytes.TrimRight(c.clock.append(text[:0], r.Timestamp), "0"), []byte("."))
+		e.Set([]byte("time"), append(text, 'Z'))
+	}
+
+	text = text[:0]
+	for _, c := range contentType {
+		text = append(text, lower(c))
+	}
+	hasType := e.FitsContentType(text)
+	if hasType {
+		e.Set([]byte(cloudevent.ContentType), text)
+	}
+	if len(key.data) > 0 {
+		if key.binary {
+			text = base64.StdEncoding.AppendEncode(text[:0], key.data)
+			key.data = text
+		}
+		e.Set([]byte("key"), key.data)
+		e.Set([]byte("partitionkey"), key.data)
+	}
+	for name, value := range r.Headers.All() {
+		// A content type that cannot be the request's travels as any other header.
+		if value == nil || hasType && isNamed(name, "content-type") {
+			continue
+		}
+		text = append(text[:0], "kafkaheader"...)
+		for _, c := range name {
+			if c = lower(c); cloudevent.IsNameByte(c) {
+				text = append(text, c)
+			}
+		}
+		e.Set(text, value)
+	}
+	c.scratch = text
+	return nil
+}
+
+// setNumber sets an extension as a string, since the specification's integers have only 32 bits.
+func (c *call) setNumber(name string, n int64) {
+	var digits [20]byte
+	c.event.Set([]byte(name), strconv.AppendInt(digits[:0], n, 10))
+}

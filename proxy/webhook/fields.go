@@ -1,0 +1,85 @@
+package webhook
+
+import (
+	"errors"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"kafkapush/codec"
+	"kafkapush/proxy/record"
+)
+
+// appendJSON appends a key or value as the codec has it, or as base64 in a dead
+// letter that the codec cannot decode.
+func (c *call) appendJSON(dst []byte, with *codec.Codec, data []byte, r *record.Record) (out []byte, isBase64 bool, err error) {
+	out, isBase64, err = with.AppendJSON(c.ctx, dst, data, r.Headers)
+	if err != nil && c.letter != nil {
+		if failure, isCodec := errors.AsType[*codec.Error](err); isCodec && !failure.Outage {
+			return codec.AppendBase64(dst, data), true, nil
+		}
+	}
+	return out, isBase64, err
+}
+
+// field is a key or value as a one-record format sends it.
+type field struct {
+	data   []byte // nil is null
+	isJSON bool   // a codec made it
+	binary bool   // not to be shown as text, even if it could be
+}
+
+// decode returns a key or value, in dst if a codec has made it.
+func (c *call) decode(dst *[]byte, with *codec.Codec, data []byte, r *record.Record) (field, error) {
+	if data == nil || !with.Structured() {
+		with.Hint(data)
+		return field{data: data, binary: with.Kind() == codec.Binary}, nil
+	}
+	out, undecodable, err := c.appendJSON((*dst)[:0], with, data, r)
+	*dst = out
+	if undecodable {
+		return field{data: data, binary: true}, nil
+	}
+	return field{data: out, isJSON: true}, err
+}
+
+// decodeKey is decode for a header or an attribute, where a string has no quotes.
+func (c *call) decodeKey(r *record.Record) (field, error) {
+	key, err := c.decode(&c.key, c.client.opts.Key, r.Key, r)
+	if err == nil && key.isJSON && jsontext.Value(key.data).Kind() == '"' {
+		// An error is for space around the string, which then stays as it is.
+		if text, err := jsontext.AppendUnquote(c.key, key.data); err == nil {
+			c.key, key.data = text, text[len(c.key):]
+		}
+	}
+	return key, err
+}
+
+func (c *call) decodeValue(r *record.Record) (field, error) {
+	return c.decode(&c.value, c.client.opts.Value, r.Value, r)
+}
+
+// The timestamps that RFC 3339 has a form for: the years 1 to 9999.
+const (
+	firstMillisecond = -62135596800000
+	lastMillisecond  = 253402300799999
+)
+
+func hasDate(timestamp int64) bool {
+	return firstMillisecond <= timestamp && timestamp <= lastMillisecond
+}
+
+// clock writes timestamps. Neighbouring records mostly share their second.
+type clock struct {
+	second int64
+	prefix []byte
+}
+
+// append appends a timestamp that has a date, as 2027-01-02T10:00:00.120 with no zone.
+func (c *clock) append(dst []byte, timestamp int64) []byte {
+	second, milli := (timestamp-firstMillisecond)/1000, (timestamp-firstMillisecond)%1000
+	if second != c.second || c.prefix == nil {
+		c.second, c.prefix = second, time.UnixMilli(timestamp).UTC().AppendFormat(c.prefix[:0], "2006-01-02T15:04:05.")
+	}
+	return append(append(dst, c.prefix...), byte('0'+milli/100), byte('0'+milli/10%10), byte('0'+milli%10))
+}

@@ -1,0 +1,76 @@
+package webhook
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"kafkapush/proxy/config"
+)
+
+// signer signs requests as Standard Webhooks does.
+type signer struct {
+	secret config.Secret
+	parsed atomic.Pointer[signingKeys]
+}
+
+type signingKeys struct {
+	text string
+	keys [][]byte
+}
+
+func newSigner(secret config.Secret) (*signer, error) {
+	s := &signer{secret: secret}
+	_, err := s.keys()
+	return s, err
+}
+
+// keys follows the secret as it rotates. It may list several keys, so that
+// receivers can change over in their own time.
+func (s *signer) keys() ([][]byte, error) {
+	text := s.secret.Reveal()
+	if last := s.parsed.Load(); last != nil && last.text == text {
+		return last.keys, nil
+	}
+	var keys [][]byte
+	for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(word, "whsec_"), "="))
+		if err != nil || len(key) == 0 {
+			return nil, errSigningSecret
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 {
+		return nil, errSigningSecret
+	}
+	s.parsed.Store(&signingKeys{text, keys})
+	return keys, nil
+}
+
+var errSigningSecret = errors.New("WEBHOOK_SIGNING_SECRET must be whsec_ and then base64, such as the output of: openssl rand -base64 32")
+
+func (s *signer) sign(headers *headerList, id []byte, now time.Time, body []byte) error {
+	keys, err := s.keys()
+	if err != nil {
+		return err
+	}
+	headers.addBytes("Webhook-Id", id)
+	headers.addInt("Webhook-Timestamp", now.Unix())
+	headers.begin("Webhook-Signature")
+	prefix := []byte(string(id) + "." + strconv.FormatInt(now.Unix(), 10) + ".")
+	for i, key := range keys {
+		if i > 0 {
+			headers.text = append(headers.text, ' ')
+		}
+		mac := hmac.New(sha256.New, key)
+		mac.Write(prefix)
+		mac.Write(body)
+		headers.text = base64.StdEncoding.AppendEncode(append(headers.text, "v1,"...), mac.Sum(nil))
+	}
+	return nil
+}
