@@ -1,0 +1,113 @@
+package delivery
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+	"kafkapush/proxy/record"
+)
+
+// Source is one partition's log. Only that partition's worker calls it.
+type Source interface {
+	// Read returns at most cap(dst) records from an offset on, without blocking.
+	// When nothing is at hand, Next is from, and Ready fires once that changes.
+	Read(from int64, dst []record.Record) record.Chunk
+	Ready() <-chan struct{}
+	// Crowded reports that memory is short, so that others may be waiting for it.
+	Crowded() bool
+	// Drop discards what was read ahead, and reads no more until the next Read.
+	Drop()
+	// Owned reports whether the partition is certainly still ours. False is final.
+	Owned() bool
+	// Advance says that everything below an offset is finished.
+	Advance(offset int64)
+}
+
+// Options is what an Engine needs.
+type Options struct {
+	config.Delivery
+	Timeout time.Duration // the longest that one call of Send or GiveUp takes
+	Send    Send
+	GiveUp  GiveUp // nil when there is no dead-letter destination
+	Drop    bool   // discard a record that is given up
+	Monitor *monitor.Monitor
+}
+
+// Engine holds what the workers of all partitions share.
+type Engine struct {
+	Options
+	gate     *gate
+	streak   streak
+	attempts [Failed + 1]prometheus.Counter
+
+	workerCount atomic.Int64
+	windowBytes atomic.Int64 // of all workers' unfinished records
+
+	mu      sync.Mutex
+	workers map[record.TopicPartition]*worker
+}
+
+// New returns an Engine with no partitions.
+func New(o Options) *Engine {
+	if o.RateLimit > 0 {
+		// A tenth of a second's worth, so that no second sees much more than the limit.
+		o.BatchMaxRecords = min(o.BatchMaxRecords, max(1, int(o.RateLimit/10)))
+	}
+	e := &Engine{
+		Options: o,
+		gate:    newGate(o.Delivery, o.Monitor.Troubles),
+		streak:  streak{free: o.DeadLetterStreak},
+		workers: map[record.TopicPartition]*worker{},
+	}
+	for class := range e.attempts {
+		e.attempts[class] = o.Monitor.Metrics.Attempts.WithLabelValues(Class(class).String())
+	}
+	return e
+}
+
+// Run delivers one partition from start on, and returns how far it got. Once
+// stop is done it starts no request and waits for those in flight; abort cancels them.
+func (e *Engine) Run(stop, abort context.Context, id record.TopicPartition, source Source, start record.Progress) record.Progress {
+	w := newWorker(e, id, source, start)
+	e.workerCount.Add(1)
+	e.mu.Lock()
+	e.workers[id] = w
+	e.mu.Unlock()
+	defer func() {
+		e.workerCount.Add(-1)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.workers, id)
+	}()
+	return w.run(stop, abort)
+}
+
+// Describe adds what delivery knows to a status that already lists the partitions.
+func (e *Engine) Describe(status *monitor.Status) {
+	breakerWait := e.gate.describe(status)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for i := range status.Partitions {
+		p := &status.Partitions[i]
+		w := e.workers[record.TopicPartition{Topic: p.Topic, Partition: p.Partition}]
+		if w == nil {
+			continue
+		}
+		if oldest := w.oldest.Load(); oldest > 0 {
+			p.AgeSeconds = max(0, time.Since(time.UnixMilli(oldest)).Seconds())
+		}
+		if wait := w.wait.Load(); wait != nil {
+			p.Waiting = wait
+		} else if breakerWait != nil && p.Lag > 0 {
+			held := *breakerWait
+			held.Offset = p.Position
+			p.Waiting = &held
+		}
+	}
+}

@@ -1,0 +1,203 @@
+package delivery
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+)
+
+const (
+	breakerSubject = "the breaker is open"
+	breakerFix     = "mend the webhook; one request probes it each BREAKER_COOLDOWN, and delivery resumes by itself"
+	// rateSlack lets a late timer be made up for, so that a high RATE_LIMIT is reached.
+	rateSlack = 10 * time.Millisecond
+)
+
+// What the breaker is told of a request that was neither accepted nor rejected.
+var (
+	errCounted = errors.New("the webhook failed")
+	errNoNews  = errors.New("this says nothing new about the webhook")
+)
+
+// gate decides whose request goes next, under the breaker, CONCURRENCY and RATE_LIMIT.
+type gate struct {
+	settings config.Delivery
+
+	mu       sync.Mutex
+	breaker  *gobreaker.TwoStepCircuitBreaker[struct{}]
+	cause    string    // of the last counted failure
+	openedAt time.Time // zero while the breaker is closed
+	probeAt  time.Time
+	limit    float64 // halved on overload, and grown by about one each round trip
+	cuts     int     // how often limit was halved
+	inFlight int
+	rateAt   time.Time // when RATE_LIMIT allows the next request
+	waiting  []*ticket
+	timer    *time.Timer
+}
+
+// ticket is a worker's place in the queue. The gate's lock guards its fields.
+type ticket struct {
+	setbacks int // how often its best request has failed
+	records  int
+	queued   bool
+	granted  chan permit
+}
+
+// permit allows one request, and must be released exactly once.
+type permit struct {
+	done  func(error)
+	probe bool
+	cuts  int
+}
+
+func newGate(settings config.Delivery, troubles *monitor.Troubles) *gate {
+	g := &gate{settings: settings, limit: float64(settings.Concurrency)}
+	g.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     settings.BreakerCooldown,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return int(c.ConsecutiveFailures) >= settings.BreakerFailures },
+		IsExcluded:  func(err error) bool { return errors.Is(err, errNoNews) },
+		// Every call into the breaker holds g.mu, and so does this.
+		OnStateChange: func(_ string, _, to gobreaker.State) {
+			switch to {
+			case gobreaker.StateOpen:
+				g.openedAt = cmp.Or(g.openedAt, time.Now())
+				g.probeAt = time.Now().Add(settings.BreakerCooldown + time.Millisecond)
+				troubles.Raise(monitor.AreaWebhook, breakerSubject, g.cause, breakerFix)
+			case gobreaker.StateClosed:
+				g.openedAt = time.Time{}
+				// An outage of 503s leaves the limit at 1, which says nothing of the webhook that is back.
+				g.limit = max(g.limit, float64(settings.Concurrency)/2)
+				troubles.Clear(monitor.AreaWebhook, breakerSubject)
+			}
+		},
+	})
+	return g
+}
+
+// ask returns a permit, or queues the ticket for one. Asking again keeps its place.
+func (g *gate) ask(t *ticket, setbacks, records int) (permit, bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	t.setbacks, t.records = setbacks, records
+	if !t.queued && len(t.granted) == 0 {
+		t.queued = true
+		g.waiting = append(g.waiting, t)
+		g.grant()
+	}
+	select {
+	case p := <-t.granted:
+		return p, true
+	default:
+		return permit{}, false
+	}
+}
+
+// withdraw takes a ticket out of the queue, and gives back what it was granted meanwhile.
+func (g *gate) withdraw(t *ticket) {
+	g.mu.Lock()
+	if t.queued {
+		t.queued = false
+		g.waiting = slices.DeleteFunc(g.waiting, func(other *ticket) bool { return other == t })
+	}
+	g.mu.Unlock()
+	select {
+	case p := <-t.granted:
+		g.release(p, nil, false)
+	default:
+	}
+}
+
+// release ends a request. reply is nil if none was made or we cancelled it. news
+// is whether its first record has yet to lead a counted failure: one bad record,
+// however often retried, must not look like an outage. It reports whether this one counted.
+func (g *gate) release(p permit, reply *Reply, news bool) (counted bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.inFlight--
+	verdict := errNoNews
+	switch {
+	case reply == nil || reply.Local:
+	case reply.Class == Accepted || reply.Class == Rejected:
+		verdict = nil
+		g.limit = min(g.limit+1/g.limit, float64(g.settings.Concurrency))
+	case p.probe:
+		verdict = errCounted
+	case !news:
+	case !reply.Overloaded:
+		verdict = errCounted
+	case p.cuts == g.cuts:
+		// Only the first refusal of a burst counts. The rest were sent under the
+		// old limit, and would open the breaker on a webhook that is merely busy.
+		verdict = errCounted
+		g.cuts++
+		g.limit = max(1, g.limit/2)
+	}
+	if counted = errors.Is(verdict, errCounted); counted {
+		g.cause = reply.Cause
+	}
+	p.done(verdict)
+	g.grant()
+	return counted
+}
+
+// grant hands out permits in the order asked for; a probe goes to whoever has failed least.
+func (g *gate) grant() {
+	for len(g.waiting) > 0 && g.inFlight < int(g.limit) {
+		if g.settings.RateLimit > 0 && time.Until(g.rateAt) > 0 {
+			g.grantAt(g.rateAt)
+			return
+		}
+		done, err := g.breaker.Allow()
+		if err != nil {
+			if errors.Is(err, gobreaker.ErrOpenState) {
+				g.grantAt(g.probeAt)
+			}
+			return
+		}
+		next, probe := 0, !g.openedAt.IsZero()
+		if probe {
+			next = slices.Index(g.waiting, slices.MinFunc(g.waiting, func(a, b *ticket) int { return a.setbacks - b.setbacks }))
+		}
+		t := g.waiting[next]
+		g.waiting = slices.Delete(g.waiting, next, next+1)
+		g.inFlight++
+		if g.settings.RateLimit > 0 {
+			if earliest := time.Now().Add(-rateSlack); g.rateAt.Before(earliest) {
+				g.rateAt = earliest
+			}
+			g.rateAt = g.rateAt.Add(time.Duration(float64(t.records) / g.settings.RateLimit * float64(time.Second)))
+		}
+		t.queued = false
+		t.granted <- permit{done: done, probe: probe, cuts: g.cuts}
+	}
+}
+
+func (g *gate) grantAt(when time.Time) {
+	if g.timer != nil {
+		g.timer.Stop()
+	}
+	g.timer = time.AfterFunc(time.Until(when), func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.grant()
+	})
+}
+
+// describe fills in the gate's part of a status, and says why partitions wait if the breaker is the reason.
+func (g *gate) describe(status *monitor.Status) *monitor.Wait {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	status.Breaker, status.InFlight, status.Concurrency = g.breaker.State().String(), g.inFlight, int(g.limit)
+	if g.openedAt.IsZero() {
+		return nil
+	}
+	return &monitor.Wait{Reason: breakerSubject + ": " + g.cause, Fix: breakerFix, Since: g.openedAt}
+}

@@ -1,0 +1,162 @@
+package delivery
+
+import (
+	"slices"
+	"time"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+	"kafkapush/proxy/record"
+)
+
+const (
+	// minRead spreads the cost of a read over several one-record requests.
+	minRead = 32
+	maxRead = 1024
+	// maxRuns bounds how far other keys run ahead of busy ones, so that what is
+	// finished past the commit point fits in a commit's metadata.
+	maxRuns = 1024
+)
+
+// fill reads what the next request needs, and makes a job of it.
+func (w *worker) fill() {
+	for w.wantsMore() && w.read(w.window.end, nil) {
+	}
+	w.formJob()
+	for _, j := range w.ready {
+		if !w.reload(j) {
+			// The source has one position, so the others must wait their turn.
+			return
+		}
+	}
+}
+
+func (w *worker) batchBytes() int { return max(1, int(float64(w.BatchMaxBytes)/w.inflation)) }
+
+// wantsMore reports whether reading on could lead to a request, or to a fuller one.
+func (w *worker) wantsMore() bool {
+	switch {
+	case w.window.evictions > 0 && slices.ContainsFunc(w.ready, func(j *job) bool { return w.window.firstEvicted(j.entries) >= 0 }):
+		return false
+	case w.lanes.full(w.size.now, w.batchBytes()), len(w.parked) >= maxParked:
+		return false
+	case w.window.head == nil || w.inFlight+len(w.ready)+len(w.parked) == 0:
+		return true
+	case w.Ordering == config.OrderingPartition:
+		return false
+	case w.lanes.runs >= maxRuns && len(w.parked) == 0:
+		return false
+	}
+	// Windows share half of the buffer, and each may always have its part of that.
+	half := int64(w.BufferBytes / 2)
+	return int64(w.window.bytes) < half/w.workerCount.Load() ||
+		w.windowBytes.Load()+int64(w.window.bytes-w.reported) < half
+}
+
+// read takes one chunk into the window, and reports whether there was one.
+// evicted is the entry at from, when it is read again.
+func (w *worker) read(from int64, evicted *entry) bool {
+	records := scratch.Get().(*[]record.Record)
+	defer recycle(records)
+	most := min(max(minRead, w.size.now-w.lanes.sendable), maxRead)
+	*records = slices.Grow(*records, most)
+	chunk := w.source.Read(from, (*records)[:0:most])
+	*records = (*records)[:len(chunk.Records)]
+	if chunk.Next == from {
+		return false
+	}
+
+	h := &hold{release: chunk.Release}
+	w.window.restore(evicted, chunk, h)
+	for i := range chunk.Records {
+		switch r := &chunk.Records[i]; {
+		case r.Offset < w.window.end, w.window.finishedBefore(r.Offset):
+		case w.skip != nil && w.skip[r.Offset]:
+			w.outcome(monitor.Skipped).Inc()
+			w.log.Warn("record skipped, as SKIP_RECORDS asks", "offset", r.Offset)
+		case r.Value == nil && w.Tombstones == config.TombstonesSkip:
+			w.outcome(monitor.Tombstone).Inc()
+		default:
+			w.lanes.add(w.window.add(r, h))
+		}
+	}
+	w.window.end = max(w.window.end, chunk.Next)
+	if h.entries == 0 && h.release != nil {
+		h.release()
+	}
+	return true
+}
+
+// formJob keeps one job that has never been sent among the ready ones.
+func (w *worker) formJob() {
+	untried := func(j *job) bool { return j.setbacks == 0 }
+	if w.lanes.sendable == 0 || len(w.parked) >= maxParked || slices.ContainsFunc(w.ready, untried) {
+		w.lingerUntil = time.Time{}
+		return
+	}
+	if w.BatchMaxWait > 0 && !w.lanes.full(w.size.now, w.batchBytes()) && !w.source.Crowded() {
+		if w.lingerUntil.IsZero() {
+			w.lingerUntil = time.Now().Add(w.BatchMaxWait)
+		}
+		if time.Until(w.lingerUntil) > 0 {
+			return
+		}
+	}
+	j := w.spare
+	if j == nil {
+		j = new(job)
+	}
+	*j = job{entries: w.lanes.take(j.entries[:0], w.size.now, w.batchBytes())}
+	w.ready, w.spare, w.lingerUntil = append(w.ready, j), nil, time.Time{}
+}
+
+// reload fetches again what was evicted of a job, and reports whether it can be sent.
+func (w *worker) reload(j *job) bool {
+	for {
+		at := w.window.firstEvicted(j.entries)
+		if at < 0 {
+			return true
+		}
+		if w.read(j.entries[at].Offset, j.entries[at]) {
+			continue
+		}
+		if at == 0 || !w.source.Crowded() {
+			return false
+		}
+		// Workers that each held a part and waited for the rest would deadlock.
+		failures, retries := j.failures, j.retries
+		j.split(at)
+		j.failures, j.retries = failures, retries
+	}
+}
+
+// makeRoom gives back the memory of a worker that can send nothing, if others need it.
+func (w *worker) makeRoom() {
+	if w.inFlight > 0 || w.window.holds == 0 || !w.source.Crowded() {
+		return
+	}
+	w.window.evict()
+	if len(w.ready) == 0 && !w.wantsMore() {
+		w.source.Drop()
+	}
+}
+
+// forgetGone finishes the records of a job that Kafka no longer has, and reports whether any are left.
+func (w *worker) forgetGone(j *job) bool {
+	before := len(j.entries)
+	j.entries = slices.DeleteFunc(j.entries, func(e *entry) bool {
+		gone := e.gone
+		if gone {
+			w.finish(e)
+		}
+		return gone
+	})
+	if len(j.entries) < before {
+		j.requests = 0
+	}
+	if len(j.entries) == 0 {
+		w.retire(j)
+		return false
+	}
+	return true
+}

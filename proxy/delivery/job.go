@@ -1,0 +1,93 @@
+package delivery
+
+import (
+	"slices"
+	"time"
+)
+
+// job is the records of one request, and of its retries. A job and the chain
+// behind it own their lanes, so nothing can overtake them.
+type job struct {
+	entries []*entry
+	then    *job // what was split off, and must follow
+
+	requests int  // made for exactly these records
+	failures int  // attempts spent
+	retries  int  // waits so far, which sets the backoff
+	setbacks int  // failures of any kind, those of the batch that it came from too
+	suspect  bool // half of a failed batch: not worth retrying whole
+	due      time.Time
+
+	// The result of the call that has just ended.
+	reply     Reply
+	cancelled bool
+	givingUp  bool
+	giveUpErr error
+}
+
+// split leaves the first n records in the job, and puts the rest behind it.
+// Both parts are new to the webhook, and start their counts again.
+func (j *job) split(n int) {
+	j.then = &job{entries: slices.Clone(j.entries[n:]), then: j.then, setbacks: j.setbacks, suspect: j.suspect}
+	j.entries = j.entries[:n]
+	j.requests, j.failures, j.retries = 0, 0, 0
+}
+
+// keepFailed leaves in the job the records that a partial reply failed, puts what
+// must follow them behind it, and returns the rest, which are finished.
+func (j *job) keepFailed() (accepted []*entry) {
+	var failed, following []*entry
+	held := map[*lane]bool{}
+	slices.Sort(j.reply.FailedOffsets)
+	for _, e := range j.entries {
+		_, isFailed := slices.BinarySearch(j.reply.FailedOffsets, e.Offset)
+		switch {
+		case held[e.lane]:
+			following = append(following, e)
+		case isFailed:
+			failed = append(failed, e)
+			held[e.lane] = !e.lane.unordered
+		default:
+			accepted = append(accepted, e)
+		}
+	}
+	if len(failed) < len(j.entries) {
+		j.entries, j.requests = failed, 0
+	}
+	if len(following) > 0 {
+		j.then = &job{entries: following, then: j.then}
+	}
+	return accepted
+}
+
+// unhitch takes from the chain behind a job the records that share no lane with
+// it, and returns them as a chain that need not wait for it.
+func (j *job) unhitch() *job {
+	if j.then == nil {
+		return nil
+	}
+	held := map[*lane]bool{}
+	for _, e := range j.entries {
+		held[e.lane] = !e.lane.unordered
+	}
+	var free job
+	lastFree, lastHeld := &free, j
+	for next := j.then; next != nil; next = next.then {
+		var loose []*entry
+		next.entries = slices.DeleteFunc(next.entries, func(e *entry) bool {
+			if !held[e.lane] {
+				loose = append(loose, e)
+			}
+			return !held[e.lane]
+		})
+		if len(loose) > 0 {
+			lastFree.then = &job{entries: loose, setbacks: next.setbacks, suspect: next.suspect}
+			lastFree = lastFree.then
+		}
+		if len(next.entries) > 0 {
+			lastHeld.then, lastHeld = next, next
+		}
+	}
+	lastHeld.then = nil
+	return free.then
+}
