@@ -1,0 +1,122 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"kafkapush/proxy/broker"
+)
+
+// refusal is an error with the status that answers it.
+type refusal struct {
+	status int
+	text   string
+}
+
+func (r *refusal) Error() string { return r.text }
+
+func refuse(status int, format string, args ...any) error {
+	return &refusal{status, fmt.Sprintf(format, args...)}
+}
+
+// appendOpen appends the answer's object, less its closing brace.
+func (r *refusal) appendOpen(dst []byte) []byte {
+	return appendString(append(dst, `{"error":`...), r.text)
+}
+
+// appendString appends a JSON string, in which bytes that are not UTF-8 are replaced.
+func appendString(dst []byte, text string) []byte {
+	dst, _ = jsontext.AppendQuote(dst, text)
+	return dst
+}
+
+var jsonContentType = []string{"application/json"}
+
+func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	// Up to this size, net/http works the length out by itself.
+	const unbuffered = 2 << 10
+	body = append(body, '\n')
+	header := w.Header()
+	header["Content-Type"] = jsonContentType
+	if len(body) >= unbuffered {
+		header.Set("Content-Length", strconv.Itoa(len(body)))
+	}
+	switch status {
+	case http.StatusServiceUnavailable:
+		header.Set("Retry-After", "1")
+	case http.StatusUnauthorized:
+		header.Add("WWW-Authenticate", "Bearer")
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
+}
+
+// outcome returns how many messages were stored, and the refusal if not all were.
+func outcome(messages []broker.Message) (stored int, failure *refusal) {
+	first, unknown := -1, false
+	for i := range messages {
+		switch err := messages[i].Err; {
+		case err == nil:
+			stored++
+		case first < 0, errors.Is(messages[first].Err, broker.ErrBehindFailure), !unknown && statusOf(err) == http.StatusGatewayTimeout:
+			first, unknown = i, statusOf(err) == http.StatusGatewayTimeout
+		}
+	}
+	if first < 0 {
+		return stored, nil
+	}
+	m := &messages[first]
+	failure = &refusal{statusOf(m.Err), fmt.Sprintf("topic %s: %v", m.Topic, m.Err)}
+	if len(messages) > 1 {
+		failure.text = fmt.Sprintf("record %d, %s (%d of %d records were stored)", first+1, failure.text, stored, len(messages))
+	}
+	if failure.status == http.StatusServiceUnavailable && stored > 0 {
+		// A caller may repeat a request that got 503 without making duplicates.
+		failure.status = http.StatusGatewayTimeout
+	}
+	return stored, failure
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, broker.ErrUnknownOutcome):
+		return http.StatusGatewayTimeout
+	case errors.Is(err, broker.ErrNoTopic):
+		return http.StatusNotFound
+	case errors.Is(err, broker.ErrNoPartition), errors.Is(err, broker.ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, broker.ErrDenied):
+		return http.StatusForbidden
+	case errors.Is(err, broker.ErrTooLarge):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, broker.ErrUnavailable), errors.Is(err, broker.ErrBehindFailure):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusGatewayTimeout
+}
+
+// appendResults appends the records member. Topics need no escaping, since their names were checked.
+func appendResults(dst []byte, messages []broker.Message) []byte {
+	dst = append(dst, `"records":[`...)
+	for i := range messages {
+		m := &messages[i]
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(append(append(dst, `{"topic":"`...), m.Topic...), '"')
+		if m.Partition != broker.AnyPartition {
+			dst = strconv.AppendInt(append(dst, `,"partition":`...), int64(m.Partition), 10)
+		}
+		if m.Err != nil {
+			dst = appendString(append(dst, `,"error":`...), m.Err.Error())
+		} else {
+			dst = strconv.AppendInt(append(dst, `,"offset":`...), m.Offset, 10)
+		}
+		dst = append(dst, '}')
+	}
+	return append(dst, ']')
+}

@@ -1,0 +1,137 @@
+// Package server is kafkapush's own HTTP side: /produce and the probes.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"kafkapush/codec"
+	"kafkapush/proxy/broker"
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	readTimeout   = time.Minute
+	// idleTimeout is above that of load balancers (Google's is 600 s), so that
+	// they never send a request on a connection that we are closing.
+	idleTimeout = 620 * time.Second
+)
+
+// Options is what a Server needs.
+type Options struct {
+	Config  *config.Config
+	Monitor *monitor.Monitor
+	// Ready returns nil, or why /ready fails. Anyone may read its text.
+	Ready func() error
+
+	// The rest is needed only when /produce is on.
+
+	// Write fills in each message, and returns by the context's deadline.
+	// It must not use the messages or their bytes after that.
+	Write      func(context.Context, []broker.Message)
+	Key, Value *codec.Codec
+}
+
+// Server answers on one listener.
+type Server struct {
+	opts Options
+	http *http.Server
+}
+
+// New returns a Server that is not yet serving.
+func New(opts Options) *Server {
+	s := &Server{opts: opts}
+	router := newRouter()
+	probe := []string{http.MethodGet, http.MethodHead}
+	router.Match(probe, "/health", s.health)
+	router.Match(probe, "/ready", s.ready)
+
+	producer := newProducer(opts)
+	for _, path := range []string{"/produce", "/produce/", "/produce/:topic"} {
+		router.POST(path, func(c echo.Context) error {
+			producer.serve(c.Response().Writer, c.Request(), strings.TrimSuffix(c.Param("topic"), "/"))
+			return nil
+		})
+	}
+	s.http = s.newHTTPServer(router)
+	return s
+}
+
+func newRouter() *echo.Echo {
+	router := echo.New()
+	router.HTTPErrorHandler = func(err error, c echo.Context) {
+		failure := refusal{status: http.StatusInternalServerError, text: "internal error"}
+		switch {
+		case errors.Is(err, echo.ErrNotFound):
+			failure = refusal{http.StatusNotFound, "no such path; records go to POST /produce"}
+		case errors.Is(err, echo.ErrMethodNotAllowed):
+			failure = refusal{http.StatusMethodNotAllowed, "this path takes " + c.Response().Header().Get("Allow")}
+		default:
+			if known, isRefusal := errors.AsType[*refusal](err); isRefusal {
+				failure = *known
+			}
+		}
+		if !c.Response().Committed {
+			writeJSON(c.Response(), failure.status, append(failure.appendOpen(nil), '}'))
+		}
+	}
+	return router
+}
+
+func (s *Server) newHTTPServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       readTimeout,
+		WriteTimeout:      2*readTimeout + s.opts.Config.Produce.Timeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    256 << 10,
+		ErrorLog:          slog.NewLogLogger(s.opts.Monitor.Log.Handler(), slog.LevelWarn),
+	}
+}
+
+// Serve answers on the listener until Shutdown, and then returns nil.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown closes the listener and waits for the requests in progress. When
+// the context ends first, it cuts them off and returns the context's error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	err := s.http.Shutdown(ctx)
+	if err != nil {
+		_ = s.http.Close()
+	}
+	return err
+}
+
+func (s *Server) health(c echo.Context) error {
+	if hung := s.opts.Monitor.Watchdog.Hung(); len(hung) > 0 {
+		return refuse(http.StatusServiceUnavailable, "hung: %s; restart the process", strings.Join(hung, ", "))
+	}
+	return allIsWell(c)
+}
+
+func (s *Server) ready(c echo.Context) error {
+	if err := s.opts.Ready(); err != nil {
+		return refuse(http.StatusServiceUnavailable, "%s", err)
+	}
+	return allIsWell(c)
+}
+
+func allIsWell(c echo.Context) error {
+	writeJSON(c.Response(), http.StatusOK, []byte(`{"status":"ok"}`))
+	return nil
+}
