@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"unicode/utf8"
+	"unsafe"
 
 	"github.com/go-json-experiment/json/jsontext"
+	segmentjson "github.com/segmentio/encoding/json"
 )
 
 // AppendText appends data as a JSON string, or null for nil. Data that is not
@@ -14,12 +17,44 @@ func AppendText(dst, data []byte) (out []byte, isBase64 bool) {
 	if data == nil {
 		return append(dst, "null"...), false
 	}
-	if bytes.IndexByte(data, 0) < 0 {
-		if out, err := jsontext.AppendQuote(dst, data); err == nil {
-			return out, false
+	if isShortAndPlain(data) {
+		return append(append(append(dst, '"'), data...), '"'), false
+	}
+	if bytes.IndexByte(data, 0) >= 0 || !utf8.Valid(data) {
+		return AppendBase64(dst, data), true
+	}
+	return appendEscaped(dst, data), false
+}
+
+var errNotUTF8 = errors.New("a string is not UTF-8")
+
+// appendString appends a string of a schema, where there is no way to flag base64.
+func appendString(dst, text []byte) ([]byte, error) {
+	if isShortAndPlain(text) {
+		return append(append(append(dst, '"'), text...), '"'), nil
+	}
+	if !utf8.Valid(text) {
+		return nil, errNotUTF8
+	}
+	return appendEscaped(dst, text), nil
+}
+
+// isShortAndPlain spares the usual key or header three passes that pay off only on longer text.
+func isShortAndPlain(text []byte) bool {
+	if len(text) > 24 {
+		return false
+	}
+	for _, c := range text {
+		if c-' ' > '~'-' ' || c == '"' || c == '\\' {
+			return false
 		}
 	}
-	return AppendBase64(dst, data), true
+	return true
+}
+
+func appendEscaped(dst, text []byte) []byte {
+	// The library does not keep the string, so it need not be a copy.
+	return segmentjson.AppendEscape(dst, unsafe.String(unsafe.SliceData(text), len(text)), 0)
 }
 
 // AppendBase64 appends a JSON string that holds data in standard base64.
