@@ -58,6 +58,9 @@ func (l *loader) checkWebhook() {
 	l.checkEndpoint(&webhook.Endpoint)
 	webhook.BatchMaxBytes = l.cfg.Delivery.BatchMaxBytes
 
+	if _, err := ParseSigningKeys(webhook.SigningSecret.Reveal()); webhook.SigningSecret.IsSet() && err != nil {
+		l.refuse(webhook.SigningSecret.name, "%v", err)
+	}
 	if webhook.ContentType != "" {
 		if kind, _, err := mime.ParseMediaType(webhook.ContentType); err != nil || !strings.Contains(kind, "/") {
 			l.refuse("WEBHOOK_CONTENT_TYPE", "%q is not a media type, such as application/json", webhook.ContentType)

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"maps"
+	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -17,8 +18,8 @@ var (
 	awsHost = regexp.MustCompile(`(?:^|\.)([a-z0-9-]+)\.([a-z]{2,4}(?:-[a-z]+)+-\d+)\.(?:vpce\.)?(?:amazonaws\.com(?:\.cn)?|on\.aws|api\.aws)\.?$`)
 )
 
-// AWSScope returns the service and region in the name of an AWS host, or nothing.
-func AWSScope(host string) (service, region string) {
+// awsScope returns the service and region in the name of an AWS host, or nothing.
+func awsScope(host string) (service, region string) {
 	match := awsHost.FindStringSubmatch(strings.ToLower(host))
 	if match == nil {
 		return "", ""
@@ -54,6 +55,7 @@ func (l *loader) checkMechanism() {
 		l.require(with, "KAFKA_SASL_USERNAME", "KAFKA_SASL_PASSWORD")
 		l.forbid("is not used "+with, "KAFKA_OAUTH_")
 	case SASLMSKIAM:
+		l.findMSKRegion()
 		l.forbid("is not used "+with, "KAFKA_OAUTH_", "KAFKA_SASL_USERNAME", "KAFKA_SASL_PASSWORD")
 	case SASLGCP:
 		l.forbid("is not used "+with, "KAFKA_OAUTH_", "KAFKA_SASL_PASSWORD")
@@ -69,6 +71,19 @@ func (l *loader) checkMechanism() {
 				l.refuse("KAFKA_OAUTH_EXTENSIONS", "names must be letters only and not auth, and values printable ASCII")
 			}
 		}
+	}
+}
+
+func (l *loader) findMSKRegion() {
+	kafka := &l.cfg.Kafka
+	for _, broker := range kafka.Brokers {
+		host, _, _ := net.SplitHostPort(broker)
+		_, region := awsScope(host)
+		kafka.SASL.AWSRegion = cmp.Or(kafka.SASL.AWSRegion, region)
+	}
+	kafka.SASL.AWSRegion = cmp.Or(kafka.SASL.AWSRegion, unquote(l.env["AWS_REGION"]))
+	if kafka.SASL.AWSRegion == "" && len(kafka.Brokers) > 0 {
+		l.refuse("AWS_REGION", "required with KAFKA_SASL_MECHANISM=aws-msk-iam, since KAFKA_BROKERS does not name the region")
 	}
 }
 
@@ -150,7 +165,7 @@ func (l *loader) checkAuth(e *Endpoint, u *url.URL) {
 		l.checkOAuth(&e.OAuth, "with "+p+"AUTH=oauth2")
 		e.OAuth.Audience = e.Audience
 	case AuthAWS:
-		service, region := AWSScope(u.Hostname())
+		service, region := awsScope(u.Hostname())
 		e.AWSService, e.AWSRegion = cmp.Or(e.AWSService, service), cmp.Or(e.AWSRegion, region, unquote(l.env["AWS_REGION"]))
 		if e.AWSService == "" {
 			l.require("since the host does not name the service: lambda or execute-api, for example", p+"AWS_SERVICE")

@@ -132,7 +132,7 @@ type Webhook struct {
 	AcceptStatus      Statuses      `env:"ACCEPT_STATUS" help:"Statuses that count as accepted, such as 409,410."`
 	RejectStatus      Statuses      `env:"REJECT_STATUS" help:"Statuses that give the record up at once."`
 	UnavailableStatus Statuses      `env:"UNAVAILABLE_STATUS" help:"Statuses that are retried for ever, such as 502-504."`
-	SigningSecret     Secret        `env:"SIGNING_SECRET" help:"Signs each request as Standard Webhooks does."`
+	SigningSecret     Secret        `env:"SIGNING_SECRET" help:"Signs each request as Standard Webhooks does: whsec_ and then base64. List several to change keys."`
 
 	BatchMaxBytes int // a copy of Delivery.BatchMaxBytes
 }

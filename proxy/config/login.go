@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -50,6 +51,7 @@ type SASL struct {
 	Mechanism string `env:"MECHANISM" oneof:"plain scram-sha-256 scram-sha-512 oauthbearer aws-msk-iam gcp" unset:"plain with a user name, oauthbearer with KAFKA_OAUTH_*" help:"How to log in."`
 	Username  Secret `env:"USERNAME" help:"For plain and scram. For gcp, the account's email address where it cannot be found out."`
 	Password  Secret `env:"PASSWORD" kind:"password" help:"For plain and scram."`
+	AWSRegion string // for aws-msk-iam: from the brokers' names, else AWS_REGION
 }
 
 // OAuth is an OAuth2 client that logs in with its own credentials.
@@ -72,6 +74,24 @@ func ShowURL(raw string) string {
 		return "(not a URL)"
 	}
 	return u.Scheme + "://" + u.Host + strings.ReplaceAll(u.EscapedPath(), "%7Btopic%7D", "{topic}")
+}
+
+// ParseSigningKeys reads the value of WEBHOOK_SIGNING_SECRET. It may list
+// several keys, so that receivers can change over in their own time.
+func ParseSigningKeys(text string) ([][]byte, error) {
+	malformed := errors.New("must be whsec_ and then base64, such as the output of: openssl rand -base64 32")
+	var keys [][]byte
+	for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(word, "whsec_"), "="))
+		if err != nil || len(key) == 0 {
+			return nil, malformed
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 {
+		return nil, malformed
+	}
+	return keys, nil
 }
 
 // ParseHeaders reads the value of a _HEADERS setting. Its errors quote nothing of it.
