@@ -1,0 +1,130 @@
+package main
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"kafkapush/testenv"
+)
+
+// stallLimit is how long a run may go without a new record before the rest count as lost.
+const stallLimit = 30 * time.Second
+
+// drain pushes a backlog as fast as it will go.
+func drain(t *trial) sample {
+	hook := t.startWebhook(false)
+	program := hook.meter.launch(hook.job(t.cluster, t.backlog()))
+	faults := t.finish(program, hook)
+	return t.judge(hook.meter.sample(), faults)
+}
+
+// paced pushes records as they are written, a thousand a second.
+func paced(t *trial) sample {
+	data, hook := t.data(), t.startWebhook(true)
+	topic := t.freshTopic(data.partitions)
+	program := hook.meter.launch(hook.job(t.cluster, topic))
+	writer, records := t.cluster.NewClient(kgo.ProducerBatchCompression(kgo.NoCompression())), data.generator(t)
+	defer writer.Close()
+	ctx := t.cluster.Context()
+	due := time.Now()
+	for n := range data.records {
+		if n == data.partitions {
+			program.Await("a record from each partition", func() bool { return hook.count() == n })
+			due = time.Now()
+		}
+		due = due.Add(time.Millisecond)
+		time.Sleep(time.Until(due))
+		record := records.record(topic, n)
+		hook.sentAt[n].Store(time.Now().UnixNano())
+		writer.Produce(ctx, record, nil) // one that fails shows as lost
+	}
+	faults := t.finish(program, hook)
+	return t.judge(hook.meter.sample(), faults)
+}
+
+// outage measures memory while a backlog waits behind a webhook that answers 503.
+func outage(t *trial) sample {
+	hook := t.startWebhook(false)
+	hook.refusal.Store(http.StatusServiceUnavailable)
+	program := hook.meter.launch(hook.job(t.cluster, t.backlog()))
+	program.Await("a first attempt", func() bool { return hook.refused.Load() > 0 })
+	time.Sleep(t.scaled(5 * time.Second))
+	s := sample{figures: map[metric]float64{peakMemory: mebibytes(program.PeakRSS())}}
+	if t.side.peer != nil {
+		return s
+	}
+	hook.refusal.Store(0)
+	return t.judge(s, t.finish(program, hook))
+}
+
+// idle times the first delivery, and then measures a program that has nothing to do.
+func idle(t *trial) sample {
+	hook := t.startWebhook(false)
+	job := hook.job(t.cluster, t.backlog())
+	started := time.Now()
+	program := hook.meter.launch(job)
+	t.follow(program, hook, func() bool { return hook.count() == t.data().records })
+	time.Sleep(t.scaled(2 * time.Second))
+	cpu, since := cpuTime(t, program), time.Now()
+	time.Sleep(t.scaled(15 * time.Second))
+	s := sample{figures: map[metric]float64{
+		coreUsed:   100 * (cpuTime(t, program) - cpu).Seconds() / time.Since(since).Seconds(),
+		peakMemory: mebibytes(program.PeakRSS()),
+	}}
+	faults := t.finish(program, hook)
+	s.figures[firstDelivery] = milliseconds(hook.meter.firstAt().Sub(started))
+	return t.judge(s, faults)
+}
+
+// redrive has a backlog rejected, and measures `kafkapush redrive` on the dead letters.
+func redrive(t *trial) sample {
+	hook, dead := t.startWebhook(false), t.freshTopic(t.data().partitions)
+	hook.lane = t.data().key // a dead letter is placed by its key
+	job := hook.job(t.cluster, t.backlog()).With(testenv.Env{"DEAD_LETTER_TOPIC": dead})
+
+	hook.refusal.Store(http.StatusUnprocessableEntity)
+	filler := t.launch(job.With(testenv.Env{"DEAD_LETTER_STREAK": "unlimited", "BATCH_MAX_RECORDS": "1", "LOG_LEVEL": "error"}))
+	filler.Await("the dead letters", func() bool { return t.cluster.Count(dead) >= t.data().records })
+	filler.Stop()
+
+	hook.refusal.Store(0)
+	hook.meter.launch(job, "redrive", "--yes").Finish()
+	return t.judge(hook.meter.sample(), hook.faults(t.data().records))
+}
+
+// finish ends a run and returns its faults. kafkapush must deliver everything and
+// stop cleanly. The peer is only followed until it has been measured.
+func (t *trial) finish(program *testenv.Instance, hook *webhook) string {
+	if t.side.peer != nil {
+		t.follow(program, hook, hook.meter.over)
+		program.Kill()
+		return hook.faults(0)
+	}
+	t.follow(program, hook, func() bool { return hook.count() == t.data().records })
+	program.Stop()
+	require.Zero(t, t.cluster.Lag(program.Env["KAFKA_GROUP"], program.Env["KAFKA_TOPICS"]), "lag after a clean stop")
+	return hook.faults(t.data().records)
+}
+
+// follow waits for a condition, for as long as records keep arriving.
+func (t *trial) follow(program *testenv.Instance, hook *webhook, done func() bool) {
+	count, movedAt := 0, time.Now()
+	for !done() {
+		if now := hook.count(); now > count {
+			count, movedAt = now, time.Now()
+		}
+		if program.Exited() || time.Since(movedAt) > stallLimit {
+			require.FailNow(t, "delivery ended early", hook.faults(t.data().records))
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func (t *trial) freshTopic(partitions int) string {
+	topic := t.cluster.Topic(partitions)
+	t.Cleanup(func() { t.cluster.DeleteTopic(topic) })
+	return topic
+}

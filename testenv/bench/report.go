@@ -1,0 +1,213 @@
+package main
+
+import (
+	"cmp"
+	"debug/buildinfo"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
+
+	"kafkapush/testenv"
+)
+
+// metric is a kind of figure.
+type metric struct {
+	unit         string
+	moreIsBetter bool
+}
+
+var (
+	perCPUSecond  = metric{"records per CPU-second", true}
+	perSecond     = metric{"records/s", true}
+	nsPerRecord   = metric{"ns per record", false}
+	nsPerByte     = metric{"ns per byte", false}
+	coreUsed      = metric{"% of a core", false}
+	medianLatency = metric{"ms, median", false}
+	p99Latency    = metric{"ms, p99", false}
+	firstDelivery = metric{"ms to first delivery", false}
+	peakMemory    = metric{"MiB at peak", false}
+
+	metrics = []metric{perCPUSecond, perSecond, nsPerRecord, nsPerByte, coreUsed, medianLatency, p99Latency, firstDelivery, peakMemory}
+)
+
+// sample holds the figures of one run, or their medians.
+type sample struct {
+	figures map[metric]float64
+	note    string
+}
+
+func medianOf(runs []sample) sample {
+	median, all := sample{figures: map[metric]float64{}}, map[metric][]float64{}
+	for _, run := range runs {
+		median.note = cmp.Or(median.note, run.note)
+		for m, figure := range run.figures {
+			all[m] = append(all[m], figure)
+		}
+	}
+	for m, figures := range all {
+		median.figures[m] = quantile(figures, 0.5)
+	}
+	return median
+}
+
+// quantile interpolates between the nearest figures. It sorts them.
+func quantile(figures []float64, q float64) float64 {
+	slices.Sort(figures)
+	place := q * float64(len(figures)-1)
+	below := int(place)
+	above := min(below+1, len(figures)-1)
+	return figures[below] + (figures[above]-figures[below])*(place-float64(below))
+}
+
+// result is a row with the medians of each side.
+type result struct {
+	row
+	medians []sample
+}
+
+// ratio returns how many times better the first side is than its best rival, and which that is. With no rival, both are 0.
+func (r result) ratio(m metric) (ratio float64, rival int) {
+	for i := 1; i < len(r.sides); i++ {
+		times := r.medians[0].figures[m] / r.medians[i].figures[m]
+		if !m.moreIsBetter {
+			times = 1 / times
+		}
+		if !r.sides[i].aside && (rival == 0 || times < ratio) {
+			ratio, rival = times, i
+		}
+	}
+	return ratio, rival
+}
+
+// verdict returns a line of the table of targets.
+func (r result) verdict(t target) []string {
+	figure := r.medians[0].figures[t.metric]
+	line := []string{r.name, t.metric.unit, number(figure)}
+	met := map[bool]string{true: "met", false: "**missed**"}
+	if t.limit > 0 {
+		return append(line, "", "", "under "+number(t.limit)+": "+met[figure < t.limit], "")
+	}
+	ratio, rival := r.ratio(t.metric)
+	if rival == 0 {
+		return append(line, "", "", "", "")
+	}
+	line = append(line, fmt.Sprintf("%s (%s)", number(r.medians[rival].figures[t.metric]), r.sides[rival].name), number(ratio)+"×")
+	for _, wanted := range []float64{t.must, t.goal} {
+		cell := ""
+		if wanted > 0 {
+			cell = number(wanted) + "×: " + met[ratio >= wanted]
+		}
+		line = append(line, cell)
+	}
+	return line
+}
+
+// printGroup prints a table of the targets and one of every figure.
+func printGroup(out io.Writer, results []result) {
+	if len(results) == 0 {
+		return
+	}
+	verdicts := [][]string{{"Work", "Measure", "kafkapush", "Against", "Times better", "Must", "Goal"}}
+	details := [][]string{{"Work", "Side"}}
+	for _, m := range metrics {
+		details[0] = append(details[0], m.unit)
+	}
+	details[0] = append(details[0], "Faults")
+	for _, r := range results {
+		for _, t := range r.targets {
+			verdicts = append(verdicts, r.verdict(t))
+		}
+		for i, s := range r.sides {
+			line := []string{r.name, s.name}
+			for _, m := range metrics {
+				cell := ""
+				if figure, ok := r.medians[i].figures[m]; ok {
+					cell = number(figure)
+				}
+				line = append(line, cell)
+			}
+			details = append(details, append(line, r.medians[i].note))
+		}
+	}
+	fmt.Fprintf(out, "\n## %s\n", results[0].group)
+	printTable(out, verdicts)
+	printTable(out, details)
+}
+
+// printTable prints Markdown, without the columns that are empty below the heading.
+func printTable(out io.Writer, lines [][]string) {
+	if len(lines) < 2 {
+		return
+	}
+	text := make([]string, len(lines))
+	rule := ""
+	for column := range lines[0] {
+		if slices.ContainsFunc(lines[1:], func(line []string) bool { return line[column] != "" }) {
+			rule += "|---"
+			for i, line := range lines {
+				text[i] += "| " + line[column] + " "
+			}
+		}
+	}
+	fmt.Fprintf(out, "\n%s|\n", strings.Join(slices.Insert(text, 1, rule), "|\n"))
+}
+
+// number shows three significant digits, which is as much as repeats.
+func number(figure float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(figure, 'e', 2, 64), 64)
+	text := strconv.FormatFloat(rounded, 'f', -1, 64)
+	if rounded >= 1000 {
+		for at := len(text) - 3; at > 0; at -= 3 {
+			text = text[:at] + "," + text[at:]
+		}
+	}
+	return text
+}
+
+// printSetup prints what a reader needs to repeat the run.
+func (b *bench) printSetup(t testenv.T) {
+	proc, err := procfs.NewDefaultFS()
+	require.NoError(t, err)
+	cpus, err := proc.CPUInfo()
+	require.NoError(t, err)
+	memory, err := proc.Meminfo()
+	require.NoError(t, err)
+	kernel, err := os.ReadFile("/proc/sys/kernel/osrelease")
+	require.NoError(t, err)
+
+	broker := "a running cluster, not pinned"
+	switch b.kafka {
+	case "real":
+		pom, err := os.ReadFile(filepath.Join(testenv.Root(t), "testenv", "kafka.pom.xml"))
+		require.NoError(t, err)
+		broker = fmt.Sprintf("Apache Kafka %s, one broker", regexp.MustCompile(`<kafka\.version>(.*?)<`).FindSubmatch(pom)[1])
+	case "embedded":
+		broker = "the embedded broker"
+	}
+	lines := [][]string{
+		{"Set-up", ""},
+		{"Command", "`" + strings.ReplaceAll(strings.Join(append([]string{"go run ./testenv/bench"}, os.Args[1:]...), " "), "|", `\|`) + "`"},
+		{"Machine", fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s", cpus[0].ModelName, len(b.cpus), float64(*memory.MemTotal)/(1<<20), strings.TrimSpace(string(kernel)))},
+		{"Method", fmt.Sprintf("medians of %d; the program on one core, the webhook and callers on the others", b.runs)},
+		{"Kafka", broker},
+		{"kafkapush", describeBuild(t, b.binary)},
+	}
+	if b.peer != "" {
+		lines = append(lines, []string{"Bento", describeBuild(t, b.peer)})
+	}
+	printTable(os.Stdout, lines)
+}
+
+func describeBuild(t testenv.T, path string) string {
+	info, err := buildinfo.ReadFile(path)
+	require.NoError(t, err)
+	return info.Main.Version + ", " + info.GoVersion
+}

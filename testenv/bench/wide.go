@@ -1,0 +1,80 @@
+package main
+
+import "time"
+
+// wideRows each change one thing from the first, so that a cliff stands out in the cost per record or per byte.
+var wideRows = []row{
+	{name: "usual: 200 B of JSON, 2 headers, 12 partitions", data: usual},
+
+	{name: "size 20 B", data: shape{records: 1_500_000, size: 20, headers: 2}},
+	{name: "size 2 KB", data: shape{records: 120_000, size: 2000, headers: 2}},
+	{name: "size 64 KB", data: shape{records: 4000, size: 64_000, headers: 2}},
+	{name: "size 900 KB", data: shape{records: 300, size: 900_000, headers: 2}},
+	{name: "text 200 B", data: encoded(asText, 200)},
+	{name: "text 64 KB", data: encoded(asText, 64_000)},
+	{name: "binary 200 B", data: encoded(asBinary, 200)},
+	{name: "binary 900 KB", data: encoded(asBinary, 900_000)},
+
+	{name: "headers 0", data: shape{records: 800_000}},
+	{name: "headers 20", data: shape{records: 400_000, headers: 20}},
+
+	{name: "one record per Kafka batch", data: shape{records: 200_000, headers: 2, kafkaBatch: 512}},
+	{name: "compression gzip", data: compressed("gzip")},
+	{name: "compression snappy", data: compressed("snappy")},
+	{name: "compression lz4", data: compressed("lz4")},
+	{name: "compression zstd", data: compressed("zstd")},
+
+	{name: "partitions 1", data: shape{records: 800_000, headers: 2, partitions: 1}},
+	{name: "partitions 100", data: shape{records: 800_000, headers: 2, partitions: 100}},
+	{name: "partitions 1,000", data: shape{records: 800_000, headers: 2, partitions: 1000}},
+
+	{name: "ordering key", data: usual, env: env{"ORDERING": "key"}},
+	{name: "ordering key, one hot key", data: shape{records: 600_000, headers: 2, hotKey: true}, env: env{"ORDERING": "key"}},
+	{name: "ordering key, one hot key, raw", data: shape{records: 50_000, headers: 2, hotKey: true}, env: env{"ORDERING": "key", "WEBHOOK_FORMAT": "raw"}},
+	{name: "ordering none", data: usual, env: env{"ORDERING": "none"}},
+
+	{name: "webhook over TLS", data: usual, hook: hookOptions{tls: true}},
+	{name: "webhook over HTTP/2", data: usual, hook: hookOptions{tls: true, http2: true}},
+	{name: "webhook over HTTP/2, raw", data: few, hook: hookOptions{tls: true, http2: true}, env: env{"WEBHOOK_FORMAT": "raw"}},
+	{name: "webhook 50 ms away", data: few, hook: hookOptions{delay: 50 * time.Millisecond}},
+
+	{name: "format batch of one", data: few, env: env{"BATCH_MAX_RECORDS": "1"}},
+	{name: "format raw", data: few, env: env{"WEBHOOK_FORMAT": "raw"}},
+	{name: "format cloudevents", data: few, env: env{"WEBHOOK_FORMAT": "cloudevents"}},
+	{name: "format cloudevents-batch", data: usual, env: env{"WEBHOOK_FORMAT": "cloudevents-batch"}},
+
+	{name: "codec string", data: usual, env: env{"VALUE_CODEC": "string"}},
+	{name: "codec json", data: usual, env: env{"VALUE_CODEC": "json"}},
+	{name: "codec bytes", data: encoded(asBinary, 200), env: env{"VALUE_CODEC": "bytes"}},
+	{name: "codec int", data: encoded(asBinary, 4), env: env{"VALUE_CODEC": "int"}},
+	{name: "codec float", data: encoded(asBinary, 4), env: env{"VALUE_CODEC": "float"}},
+	{name: "codec long", data: encoded(asBinary, 8), env: env{"VALUE_CODEC": "long"}},
+	{name: "codec double", data: encoded(asBinary, 8), env: env{"VALUE_CODEC": "double"}},
+	{name: "codec avro", data: encoded(asAvro, 200)},
+	{name: "codec protobuf", data: encoded(asProtobuf, 200)},
+	{name: "codec registry Avro", data: encoded(registryAvro, 200)},
+	{name: "codec registry Protobuf", data: encoded(registryProtobuf, 200)},
+	{name: "codec registry JSON Schema", data: encoded(registryJSON, 200)},
+
+	{name: "/produce, one record", job: produce, data: shape{records: 50_000}, load: load{callers: 64},
+		sides: []side{ours, {name: "to /produce/{topic}", bareValue: true}}},
+	{name: "/produce, 900 KB", job: produce, data: shape{records: 300, size: 900_000}, load: load{callers: 4},
+		sides: []side{ours, {name: "to /produce/{topic}", bareValue: true}}},
+	{name: "/produce, 100 records", job: produce, data: shape{records: 400_000}, load: hundreds},
+	{name: "/produce, 100 records, zstd", job: produce, data: shape{records: 400_000}, load: hundreds, env: env{"PRODUCE_COMPRESSION": "zstd"}},
+	{name: "/produce, 100 records, registry Avro", job: produce, data: encoded(registryAvro, 200), load: hundreds},
+	{name: "/produce, 100 records, registry Protobuf", job: produce, data: encoded(registryProtobuf, 200), load: hundreds},
+
+	{name: "redrive", job: redrive, data: shape{records: 30_000, headers: 2}},
+}
+
+var (
+	few      = shape{records: 60_000, headers: 2}
+	hundreds = load{callers: 16, perRequest: 100}
+)
+
+func encoded(as encoding, size int) shape {
+	return shape{records: min(600_000, 250_000_000/size), size: size, headers: 2, encoding: as}
+}
+
+func compressed(with string) shape { return shape{records: 600_000, headers: 2, compression: with} }
