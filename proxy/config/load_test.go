@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -290,4 +291,11 @@ func FuzzLoad(f *testing.F) {
 			assert.Regexp(t, `^[A-Z_]+: `, err.Error(), "go-envconfig is handed only what it can decode")
 		}
 	})
+}
+
+func TestRedactHidesWhatAReplyRepeats(t *testing.T) {
+	webhook := mustLoad(t, "WEBHOOK_URL=https://h/in?v=1&code=query%2Bkey&t={topic}", `WEBHOOK_HEADERS={"X-Key":"header-key"}`).Webhook
+	sent := http.Header{"Authorization": {"Bearer fetched-token"}}
+	assert.Equal(t, "no route /in?v=1&amp;code=[secret]&amp;t=orders ([secret]) for Bearer [secret], [secret]",
+		webhook.Redact("no route /in?v=1&amp;code=query%2Bkey&amp;t=orders (query+key) for Bearer fetched-token, header-key", sent))
 }
