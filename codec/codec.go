@@ -5,6 +5,7 @@ package codec
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -46,12 +47,13 @@ type format interface {
 
 // Codec converts keys or values. It is safe for concurrent use.
 type Codec struct {
-	opts   Options
-	side   string // key or value
-	kind   Kind
-	embed  bool   // auto: objects and arrays go as they are
-	format format // nil for Text, and for registry, where each record names its own
-	hinted atomic.Bool
+	opts     Options
+	side     string // key or value
+	kind     Kind
+	embed    bool   // auto: objects and arrays go as they are
+	format   format // nil for Text, and for registry, where each record names its own
+	idHeader string // the header that may hold the schema's id
+	hinted   atomic.Bool
 }
 
 // New compiles the schema, if there is one. It makes no request.
@@ -60,6 +62,7 @@ func New(opts Options) (*Codec, error) {
 	if opts.Key {
 		c.side = "key"
 	}
+	var err error
 	switch opts.Name {
 	case "auto":
 		c.embed = true
@@ -76,8 +79,21 @@ func New(opts Options) (*Codec, error) {
 		c.kind, c.format = Number, floatFormat{bits: 32}
 	case "double":
 		c.kind, c.format = Number, floatFormat{bits: 64}
+	case "avro":
+		c.kind = Schema
+		c.format, err = compileGivenAvro(opts.Schema)
+	case "protobuf":
+		c.kind = Schema
+		c.format, err = compileGivenProto(opts.Schema, opts.Message)
+	case "registry":
+		if c.kind, c.idHeader = Schema, "__"+c.side+"_schema_id"; opts.Registry == nil {
+			err = errors.New("the registry codec needs a registry")
+		}
 	default:
-		return nil, fmt.Errorf("no codec is named %q", opts.Name)
+		err = fmt.Errorf("no codec is named %q", opts.Name)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return c, nil
 }
@@ -106,9 +122,14 @@ func (c *Codec) AppendJSON(ctx context.Context, dst, data []byte, headers record
 		}
 		return out, isBase64, nil
 	}
-	if out, err = c.format.decode(dst, data); err != nil {
+	if c.format == nil {
+		out, err = c.decodeFramed(ctx, dst, data, headers)
+	} else {
+		out, err = c.format.decode(dst, data)
+	}
+	if err != nil {
 		c.Hint(data)
-		return dst, false, c.badRecord("cannot be decoded", err)
+		return dst, false, c.failure("cannot be decoded", err)
 	}
 	return out, c.kind == Binary, nil
 }
@@ -116,7 +137,7 @@ func (c *Codec) AppendJSON(ctx context.Context, dst, data []byte, headers record
 // Encode appends the bytes to store in topic for value, which is JSON. For null
 // it returns nil, and for nothing else. An error is an *Error.
 func (c *Codec) Encode(ctx context.Context, dst []byte, topic string, value []byte) ([]byte, error) {
-	value = bytes.Trim(value, jsonSpace)
+	value = bytes.Trim(bytes.TrimPrefix(value, byteOrderMark), jsonSpace)
 	if string(value) == "null" {
 		return nil, nil
 	}
@@ -124,13 +145,16 @@ func (c *Codec) Encode(ctx context.Context, dst []byte, topic string, value []by
 		dst = []byte{}
 	}
 	var err error
-	if c.kind == Text {
+	switch {
+	case c.kind == Text:
 		dst, err = appendUnquoted(dst, value)
-	} else {
+	case c.format == nil:
+		dst, err = c.encodeFramed(ctx, dst, topic, value)
+	default:
 		dst, err = c.format.encode(dst, value)
 	}
 	if err != nil {
-		return nil, c.badRecord("cannot be encoded", err)
+		return nil, c.failure("cannot be encoded", err)
 	}
 	return dst, nil
 }
@@ -170,6 +194,10 @@ func (e *Error) Error() string {
 	return e.Cause + ": " + e.Detail
 }
 
-func (c *Codec) badRecord(what string, err error) *Error {
+// failure blames the record for anything but an outage.
+func (c *Codec) failure(what string, err error) *Error {
+	if outage, ok := errors.AsType[*Error](err); ok {
+		return outage
+	}
 	return &Error{Cause: "the " + c.side + " " + what + " with the " + c.opts.Name + " codec", Detail: err.Error()}
 }

@@ -24,11 +24,14 @@ var (
 func isDocument(data []byte) bool {
 	for _, c := range data {
 		if c > ' ' {
-			return (c == '{' || c == '[') && checkJSON(data) == nil
+			return (c == '{' || c == '[') && IsJSON(data)
 		}
 	}
 	return false
 }
+
+// IsJSON reports whether data is one JSON value that is safe to embed.
+func IsJSON(data []byte) bool { return checkJSON(data) == nil }
 
 // checkJSON accepts what encoding/json does, if it is UTF-8 and within maxDepth.
 // The validator recurses without a limit, so the depth comes first.

@@ -22,9 +22,9 @@ func (integerFormat) decode(dst, data []byte) ([]byte, error) {
 }
 
 func (f integerFormat) encode(dst, value []byte) ([]byte, error) {
-	n, err := strconv.ParseInt(string(bytes.Trim(value, `"`)), 10, f.bits)
+	n, err := parseInteger(bytes.Trim(value, `"`), f.bits)
 	if err != nil {
-		return nil, fmt.Errorf("expected a whole number of at most %d bits", f.bits)
+		return nil, err
 	}
 	if f.bits == 32 {
 		return binary.BigEndian.AppendUint32(dst, uint32(n)), nil
@@ -46,14 +46,38 @@ func (floatFormat) decode(dst, data []byte) ([]byte, error) {
 }
 
 func (f floatFormat) encode(dst, value []byte) ([]byte, error) {
-	n, err := strconv.ParseFloat(string(bytes.Trim(value, `"`)), f.bits)
+	n, err := parseFloat(bytes.Trim(value, `"`), f.bits)
 	if err != nil {
-		return nil, fmt.Errorf("expected a number that fits a %d-bit float", f.bits)
+		return nil, err
 	}
 	if f.bits == 32 {
 		return binary.BigEndian.AppendUint32(dst, math.Float32bits(float32(n))), nil
 	}
 	return binary.BigEndian.AppendUint64(dst, math.Float64bits(n)), nil
+}
+
+// parseInteger also takes 1.0 and 1e3, which is how some languages write whole numbers.
+func parseInteger(text []byte, bits int) (int64, error) {
+	if n, err := strconv.ParseInt(string(text), 10, bits); err == nil {
+		return n, nil
+	}
+	if d, err := parseDecimal(text); err == nil && len(d.digits)-d.scale < 20 && d.rescale(0) {
+		if n, err := strconv.ParseInt(d.unscaled().String(), 10, bits); err == nil {
+			return n, nil
+		}
+	}
+	return 0, fmt.Errorf("expected a whole number of at most %d bits", bits)
+}
+
+func parseFloat(text []byte, bits int) (float64, error) {
+	n, err := strconv.ParseFloat(string(text), bits)
+	if err != nil {
+		return 0, fmt.Errorf("expected a number that fits a %d-bit float", bits)
+	}
+	if math.IsNaN(n) {
+		return math.Float64frombits(0x7ff8 << 48), nil // the one that Java writes, so that keys match
+	}
+	return n, nil
 }
 
 func numberSizeError(data []byte) error {

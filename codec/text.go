@@ -67,7 +67,18 @@ func appendUnquoted(dst, value []byte) ([]byte, error) {
 	if len(value) == 0 || value[0] != '"' {
 		return append(dst, value...), nil
 	}
+	if inner, ok := plainContents(value); ok && segmentjson.Valid(value) && utf8.Valid(inner) {
+		return append(dst, inner...), nil
+	}
 	return jsontext.AppendUnquote(dst, value)
+}
+
+// plainContents returns what is between the quotes of a string that has no escapes.
+func plainContents(value []byte) ([]byte, bool) {
+	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' || bytes.IndexByte(value, '\\') >= 0 {
+		return nil, false
+	}
+	return value[1 : len(value)-1], true
 }
 
 // binaryFormat is the bytes codec.
@@ -76,9 +87,12 @@ type binaryFormat struct{}
 func (binaryFormat) decode(dst, data []byte) ([]byte, error) { return AppendBase64(dst, data), nil }
 
 func (binaryFormat) encode(dst, value []byte) ([]byte, error) {
-	text, err := jsontext.AppendUnquote(nil, value)
-	if err != nil {
-		return nil, errNotBase64
+	text, ok := plainContents(value)
+	if !ok {
+		var err error
+		if text, err = jsontext.AppendUnquote(nil, value); err != nil {
+			return nil, errNotBase64
+		}
 	}
 	return appendFromBase64(dst, text)
 }
@@ -88,7 +102,7 @@ var errNotBase64 = errors.New("expected a string in base64")
 // appendFromBase64 takes both alphabets, with or without padding.
 func appendFromBase64(dst, text []byte) ([]byte, error) {
 	encoding := base64.RawStdEncoding
-	if bytes.ContainsAny(text, "-_") {
+	if bytes.IndexByte(text, '-') >= 0 || bytes.IndexByte(text, '_') >= 0 {
 		encoding = base64.RawURLEncoding
 	}
 	dst, err := encoding.AppendDecode(dst, bytes.TrimRight(text, "=\r\n"))

@@ -1,0 +1,289 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func (t *avroType) encode(dst, value []byte) ([]byte, error) {
+	parsed, err := parseTree(value)
+	if err != nil {
+		return nil, err
+	}
+	defer parsed.release()
+	e := avroEncoder{tree: parsed, steps: 1<<16 + 64*len(value)}
+	return e.value(dst, t, 0)
+}
+
+type avroEncoder struct {
+	*tree
+	// steps is the work that is left. Trying a union's branches in turn could
+	// otherwise take time that doubles with each level of nesting.
+	steps int
+}
+
+var errAmbiguous = errors.New("too many branches of nested unions had to be tried")
+
+// avroTakes has the kinds of JSON value that each kind of type takes; see tree.kind.
+var avroTakes = [...]string{
+	avroNull: "n", avroBoolean: "tf", avroInt: "0", avroLong: "0", avroFloat: `0"`, avroDouble: `0"`,
+	avroString: `"`, avroBytes: `"`, avroEnum: `"`, avroArray: "[", avroMap: "{", avroUnion: `ntf0"[{`,
+	avroRecord: "{", avroDecimal: `0"`, avroBigDecimal: `0"`, avroUUID: `"`, avroDuration: "{",
+}
+
+var jsonKindNames = map[byte]string{
+	'n': "null", 't': "true", 'f': "false", '0': "a number", '"': "a string", '[': "an array", '{': "an object",
+}
+
+func (t *avroType) takes(kind byte) bool {
+	return strings.IndexByte(avroTakes[t.kind], kind) >= 0 || (kind == '"' && t.clock.form != 0)
+}
+
+func (t *avroType) mismatch(kind byte) error {
+	names := []string{t.name}
+	if t.kind == avroUnion {
+		names = names[:0]
+		for _, branch := range t.branches {
+			names = append(names, branch.name)
+		}
+	}
+	return fmt.Errorf("expected %s, not %s", strings.Join(names, " or "), jsonKindNames[kind])
+}
+
+func appendAvroLong(dst []byte, n int) []byte { return binary.AppendVarint(dst, int64(n)) }
+
+// appendRun appends bytes as they are for a fixed, and otherwise behind their length.
+func (t *avroType) appendRun(dst, data []byte) ([]byte, error) {
+	if t.size < 0 {
+		dst = appendAvroLong(dst, len(data))
+	} else if len(data) != t.size {
+		return nil, fmt.Errorf("%s holds %d bytes, not %d", t.name, t.size, len(data))
+	}
+	return append(dst, data...), nil
+}
+
+func (e *avroEncoder) value(dst []byte, t *avroType, n int32) ([]byte, error) {
+	kind := e.kind(n)
+	if !t.takes(kind) {
+		return nil, t.mismatch(kind)
+	}
+	if e.steps -= 8; e.steps < 0 {
+		return nil, errAmbiguous
+	}
+	switch t.kind {
+	case avroUnion:
+		return e.union(dst, t, n)
+	case avroRecord:
+		return e.record(dst, t, n)
+	case avroArray, avroMap:
+		return e.collection(dst, t, n)
+	case avroDuration:
+		return e.duration(dst, n)
+	}
+	text := e.text(n)
+	e.steps -= len(text)
+	return t.appendScalar(dst, text, kind)
+}
+
+func (t *avroType) appendScalar(dst, text []byte, kind byte) (_ []byte, err error) {
+	switch t.kind {
+	case avroNull:
+		return dst, nil
+	case avroBoolean:
+		if kind == 't' {
+			return append(dst, 1), nil
+		}
+		return append(dst, 0), nil
+	case avroInt, avroLong:
+		return t.appendInteger(dst, text, kind)
+	case avroFloat, avroDouble:
+		return t.appendFloat(dst, text, kind)
+	case avroEnum:
+		symbol, ok := t.index[string(text)]
+		if !ok {
+			return nil, fmt.Errorf("expected one of %s", excerpt(strings.Join(t.symbols, ", ")))
+		}
+		return appendAvroLong(dst, symbol), nil
+	case avroDecimal, avroBigDecimal:
+		text, err = t.decimalBytes(text)
+	case avroBytes:
+		text, err = appendFromBase64(nil, text)
+	case avroUUID:
+		id, hexErr := hex.AppendDecode(nil, bytes.ReplaceAll(text, []byte("-"), nil))
+		if text = id; hexErr != nil || len(id) != t.size {
+			err = errors.New("expected a UUID")
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.appendRun(dst, text)
+}
+
+func (t *avroType) appendInteger(dst, text []byte, kind byte) (_ []byte, err error) {
+	var n int64
+	if kind == '"' {
+		n, err = t.clock.parse(string(text))
+	} else if t.kind == avroInt {
+		n, err = parseInteger(text, 32)
+	} else {
+		n, err = parseInteger(text, 64)
+	}
+	return binary.AppendVarint(dst, n), err
+}
+
+func (t *avroType) appendFloat(dst, text []byte, kind byte) ([]byte, error) {
+	if kind == '"' && string(text) != "NaN" && string(text) != "Infinity" && string(text) != "-Infinity" {
+		return nil, t.mismatch(kind)
+	}
+	if t.kind == avroFloat {
+		n, err := parseFloat(text, 32)
+		return binary.LittleEndian.AppendUint32(dst, math.Float32bits(float32(n))), err
+	}
+	n, err := parseFloat(text, 64)
+	return binary.LittleEndian.AppendUint64(dst, math.Float64bits(n)), err
+}
+
+func (t *avroType) decimalBytes(text []byte) ([]byte, error) {
+	d, err := parseDecimal(text)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.kind == avroBigDecimal:
+		unscaled := d.twosComplement(0)
+		return appendAvroLong(append(appendAvroLong(nil, len(unscaled)), unscaled...), d.scale), nil
+	case !d.rescale(t.scale):
+		return nil, fmt.Errorf("more than %d digits after the point", t.scale)
+	case len(d.digits) > t.precision:
+		return nil, fmt.Errorf("more than %d digits before the point", t.precision-t.scale)
+	}
+	return d.twosComplement(t.size), nil
+}
+
+func (e *avroEncoder) duration(dst []byte, n int32) ([]byte, error) {
+	var parts [12]byte
+	for name := n + 1; name < e.next(n); name = e.next(name + 1) {
+		i := slices.Index(durationParts, string(e.text(name)))
+		count, err := strconv.ParseUint(string(e.raw(name+1)), 10, 32)
+		if i < 0 || err != nil {
+			return nil, errors.New("expected months, days and milliseconds, each from 0 to 4294967295")
+		}
+		binary.LittleEndian.PutUint32(parts[4*i:], uint32(count))
+	}
+	return append(dst, parts[:]...), nil
+}
+
+// union takes the first branch that fits. If none does, it reports the one that got furthest.
+func (e *avroEncoder) union(dst []byte, t *avroType, n int32) ([]byte, error) {
+	var closest error
+	kind, furthest := e.kind(n), -1
+	for i, branch := range t.branches {
+		if !branch.takes(kind) || e.wouldRound(t, i, n) {
+			continue
+		}
+		before := e.steps
+		out, err := e.value(appendAvroLong(dst, i), branch, n)
+		if err == nil || e.steps < 0 {
+			return out, err
+		}
+		if before-e.steps > furthest {
+			closest, furthest = err, before-e.steps
+		}
+	}
+	if closest == nil {
+		return nil, t.mismatch(kind)
+	}
+	return nil, closest
+}
+
+// wouldRound reports whether a float or double branch would lose digits that a later branch keeps.
+func (e *avroEncoder) wouldRound(union *avroType, branch int, n int32) bool {
+	kind := union.branches[branch].kind
+	if (kind != avroFloat && kind != avroDouble) || e.kind(n) != '0' {
+		return false
+	}
+	text := e.raw(n)
+	for _, later := range union.branches[branch+1:] {
+		switch later.kind {
+		case avroDouble:
+			wide, _ := parseFloat(text, 64)
+			if shown, _ := parseFloat(appendFloat(nil, float64(float32(wide)), 32), 64); shown != wide {
+				return true
+			}
+		case avroInt, avroLong:
+			exactUpTo := int64(1) << 53
+			if kind == avroFloat {
+				exactUpTo = 1 << 24
+			}
+			whole, _ := parseInteger(text, 64)
+			if _, err := later.appendInteger(nil, text, '0'); err == nil && (whole > exactUpTo || whole < -exactUpTo) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (e *avroEncoder) record(dst []byte, t *avroType, n int32) (_ []byte, err error) {
+	values := append(make([]int32, 0, 32), make([]int32, len(t.fields))...) // each field's node; 0 if left out
+	for name, i := n+1, 0; name < e.next(n); name, i = e.next(name+1), i+1 {
+		text := e.text(name)
+		e.steps -= 1 + len(text)
+		if i >= len(t.fields) || t.fields[i].name != string(text) {
+			var known bool
+			if i, known = t.index[string(text)]; !known {
+				return nil, inField(string(text), errors.New(t.name+" has no such field"))
+			}
+		}
+		values[i] = name + 1
+	}
+	for i := range t.fields {
+		switch field := &t.fields[i]; {
+		case values[i] != 0:
+			if dst, err = e.value(dst, field.typ, values[i]); err != nil {
+				return nil, inField(field.name, err)
+			}
+		case field.fallback != nil:
+			dst = append(dst, field.fallback...)
+		default:
+			return nil, inField(field.name, errors.New("missing, and it has no valid default"))
+		}
+	}
+	return dst, nil
+}
+
+// collection writes an array or a map as one block.
+func (e *avroEncoder) collection(dst []byte, t *avroType, n int32) (_ []byte, err error) {
+	var names int32 // nodes before each item
+	if t.kind == avroMap {
+		names = 1
+	}
+	count := 0
+	for item := n + 1; item < e.next(n); item = e.next(item + names) {
+		count++
+	}
+	if e.steps -= count; count > 0 {
+		dst = appendAvroLong(dst, count)
+	}
+	for item, i := n+1, 0; item < e.next(n); item, i = e.next(item+names), i+1 {
+		if t.kind == avroMap {
+			if dst, err = e.value(dst, &avroMapKey, item); err != nil {
+				return nil, err
+			}
+		}
+		if dst, err = e.value(dst, t.items, item+names); err != nil {
+			if t.kind == avroMap {
+				return nil, inField(string(e.text(item)), err)
+			}
+			return nil, inField(strconv.Itoa(i), err)
+		}
+	}
+	return append(dst, 0), nil
+}

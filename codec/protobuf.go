@@ -1,0 +1,206 @@
+package codec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
+)
+
+// protoSchema is a set of compiled .proto files.
+type protoSchema struct {
+	main     protoreflect.FileDescriptor
+	messages map[protoreflect.FullName]*protoMessage
+	types    *dynamicpb.Types
+}
+
+// protoMessage is a compiled message type, and the protobuf codec's format.
+type protoMessage struct {
+	schema     *protoSchema
+	descriptor protoreflect.MessageDescriptor
+	fields     []protoField // by number, extensions among them
+	form       protoForm
+	nested     []*protoMessage // as declared
+}
+
+// protoField holds what decoding needs of a descriptor, whose methods are too slow to call for each value.
+type protoField struct {
+	number   protowire.Number
+	wire     protowire.Type
+	kind     protoreflect.Kind
+	name     string
+	member   string // "name":
+	repeated bool
+	isMap    bool
+	implicit bool   // left out of JSON when it is zero
+	oneof    int    // -1 outside one
+	mask     uint64 // the bits of a varint that count
+
+	message *protoMessage
+	symbols map[int32]string // of an enum, as JSON
+}
+
+// planProto compiles every message, since an Any may hold any of them.
+func planProto(files *protoregistry.Files, main protoreflect.FileDescriptor) (*protoSchema, error) {
+	s := &protoSchema{main: main, messages: map[protoreflect.FullName]*protoMessage{}, types: dynamicpb.NewTypes(files)}
+	var fields []protoreflect.FieldDescriptor
+	var declare func(protoreflect.MessageDescriptors, protoreflect.ExtensionDescriptors) []*protoMessage
+	declare = func(messages protoreflect.MessageDescriptors, extensions protoreflect.ExtensionDescriptors) (declared []*protoMessage) {
+		for i := range extensions.Len() {
+			fields = append(fields, extensions.Get(i))
+		}
+		for i := range messages.Len() {
+			d := messages.Get(i)
+			for j := range d.Fields().Len() {
+				fields = append(fields, d.Fields().Get(j))
+			}
+			m := &protoMessage{schema: s, descriptor: d, form: protoForms[d.FullName()], nested: declare(d.Messages(), d.Extensions())}
+			s.messages[d.FullName()], declared = m, append(declared, m)
+		}
+		return declared
+	}
+	for file := range files.RangeFiles {
+		declare(file.Messages(), file.Extensions())
+	}
+	slices.SortFunc(fields, func(a, b protoreflect.FieldDescriptor) int { return cmp.Compare(a.Number(), b.Number()) })
+	enums := map[protoreflect.EnumDescriptor]map[int32]string{}
+	for _, d := range fields {
+		field := planField(d)
+		if message := d.Message(); message != nil {
+			if field.message = s.messages[message.FullName()]; field.message == nil {
+				return nil, fmt.Errorf("%s needs %s, which is not imported", d.FullName(), message.FullName())
+			}
+		}
+		if enum := d.Enum(); enum != nil {
+			if enums[enum] == nil {
+				enums[enum] = enumSymbols(enum)
+			}
+			field.symbols = enums[enum]
+		}
+		owner := s.messages[d.ContainingMessage().FullName()]
+		owner.fields = append(owner.fields, field)
+	}
+	return s, nil
+}
+
+func planField(d protoreflect.FieldDescriptor) protoField {
+	f := protoField{
+		number: d.Number(), wire: protowire.VarintType, kind: d.Kind(), name: d.JSONName(), member: memberName(d.JSONName()),
+		repeated: d.IsList(), isMap: d.IsMap(), implicit: !d.HasPresence(), oneof: -1, mask: math.MaxUint64,
+	}
+	if oneof := d.ContainingOneof(); oneof != nil && oneof.Fields().Len() > 1 {
+		f.oneof = oneof.Index()
+	}
+	switch f.kind {
+	case protoreflect.Int32Kind, protoreflect.Uint32Kind, protoreflect.Sint32Kind, protoreflect.EnumKind:
+		f.mask = math.MaxUint32
+	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
+		f.wire = protowire.Fixed32Type
+	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
+		f.wire = protowire.Fixed64Type
+	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
+		f.wire = protowire.BytesType
+	case protoreflect.GroupKind:
+		f.wire = protowire.StartGroupType
+	}
+	return f
+}
+
+func enumSymbols(enum protoreflect.EnumDescriptor) map[int32]string {
+	if enum.FullName() == nullValue {
+		return map[int32]string{0: "null"}
+	}
+	symbols := map[int32]string{}
+	for i := enum.Values().Len() - 1; i >= 0; i-- { // of aliases, the first stands
+		value := enum.Values().Get(i)
+		symbols[int32(value.Number())] = `"` + string(value.Name()) + `"`
+	}
+	return symbols
+}
+
+// field returns the position of a field number, or -1.
+func (m *protoMessage) field(number protowire.Number) int {
+	if i := int(number) - 1; i < len(m.fields) && m.fields[i].number == number {
+		return i
+	}
+	low, high := 0, len(m.fields)
+	for low < high {
+		switch middle := (low + high) / 2; {
+		case m.fields[middle].number < number:
+			low = middle + 1
+		case m.fields[middle].number > number:
+			high = middle
+		default:
+			return middle
+		}
+	}
+	return -1
+}
+
+// find returns a message by its full name, or by the end of one if that is
+// clear. The empty name is the main file's first message.
+func (s *protoSchema) find(name string) (*protoMessage, error) {
+	if name == "" {
+		return s.at([]int{0})
+	}
+	name = strings.TrimPrefix(name, ".")
+	for _, full := range []string{name, string(s.main.Package()) + "." + name} {
+		if m := s.messages[protoreflect.FullName(full)]; m != nil {
+			return m, nil
+		}
+	}
+	var found []*protoMessage
+	for full, m := range s.messages {
+		if strings.HasSuffix(string(full), "."+name) {
+			found = append(found, m)
+		}
+	}
+	if len(found) != 1 {
+		return nil, fmt.Errorf("%d of its messages are named %q; it declares %s", len(found), name, s.choices())
+	}
+	return found[0], nil
+}
+
+func (s *protoSchema) choices() string {
+	var names []string
+	for i := range s.main.Messages().Len() {
+		names = append(names, string(s.main.Messages().Get(i).FullName()))
+	}
+	return excerpt(strings.Join(names, ", "))
+}
+
+var errNoMessage = errors.New("the schema has no such message")
+
+// at returns a message of the main file by its position, and its position within that, and so on.
+func (s *protoSchema) at(indexes []int) (*protoMessage, error) {
+	top := s.main.Messages()
+	if indexes[0] < 0 || indexes[0] >= top.Len() {
+		return nil, errNoMessage
+	}
+	m := s.messages[top.Get(indexes[0]).FullName()]
+	for _, i := range indexes[1:] {
+		if i < 0 || i >= len(m.nested) {
+			return nil, errNoMessage
+		}
+		m = m.nested[i]
+	}
+	return m, nil
+}
+
+// indexes undoes at.
+func (m *protoMessage) indexes() (indexes []int, err error) {
+	if m.descriptor.ParentFile() != m.schema.main {
+		return nil, fmt.Errorf("%s is imported, not declared, by the schema", m.descriptor.FullName())
+	}
+	for d := protoreflect.Descriptor(m.descriptor); d.Parent() != nil; d = d.Parent() {
+		indexes = slices.Insert(indexes, 0, d.Index())
+	}
+	return indexes, nil
+}

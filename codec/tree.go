@@ -1,0 +1,182 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// tree is a JSON value laid out flat, so that it can be walked in a schema's
+// order, and more than once, without being parsed again. Node 0 is the root. An
+// array's elements follow it, as do an object's names and values in turn.
+type tree struct {
+	src     []byte
+	nodes   []node
+	input   bytes.Buffer
+	decoder jsontext.Decoder
+}
+
+type node struct {
+	start, end uint32 // in src
+	next       int32  // the first node that is not inside this one
+}
+
+var trees = sync.Pool{New: func() any { return new(tree) }}
+
+// parseTree refuses repeated names, since a schema has room for only one.
+// Release the tree after use.
+func parseTree(src []byte) (*tree, error) {
+	t := trees.Get().(*tree)
+	t.src, t.nodes, t.input = src, t.nodes[:0], *bytes.NewBuffer(src)
+	t.decoder.Reset(&t.input) // which reads a bytes.Buffer in place
+	err := t.read()
+	if err == nil && len(bytes.Trim(src[t.nodes[0].end:], jsonSpace)) > 0 {
+		err = errNotJSON
+	}
+	if err != nil {
+		t.release()
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			return nil, &fieldError{path: pathOf(syntax.JSONPointer), problem: errNotJSON.Error() + ": " + syntax.Err.Error()}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil, errNotJSON
+		}
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *tree) release() {
+	if cap(t.nodes) <= 1<<16 {
+		t.src, t.input = nil, bytes.Buffer{}
+		t.decoder.Reset(&t.input)
+		trees.Put(t)
+	}
+}
+
+func (t *tree) read() error {
+	d, self := &t.decoder, len(t.nodes)
+	if kind := d.PeekKind(); kind != '{' && kind != '[' {
+		value, err := d.ReadValue()
+		end := uint32(d.InputOffset())
+		t.nodes = append(t.nodes, node{start: end - uint32(len(value)), end: end, next: int32(self + 1)})
+		return err
+	}
+	if _, err := d.ReadToken(); err != nil {
+		return err
+	}
+	if d.StackDepth() > maxDepth {
+		return errTooDeep
+	}
+	t.nodes = append(t.nodes, node{start: uint32(d.InputOffset() - 1)})
+	for kind := d.PeekKind(); kind != '}' && kind != ']'; kind = d.PeekKind() {
+		if err := t.read(); err != nil {
+			return err
+		}
+	}
+	_, err := d.ReadToken()
+	t.nodes[self].end, t.nodes[self].next = uint32(d.InputOffset()), int32(len(t.nodes))
+	return err
+}
+
+// raw returns the node as it was written.
+func (t *tree) raw(n int32) []byte { return t.src[t.nodes[n].start:t.nodes[n].end] }
+
+func (t *tree) next(n int32) int32 { return t.nodes[n].next }
+
+// kind is one of n, t, f, ", 0, { and [.
+func (t *tree) kind(n int32) byte {
+	if c := t.src[t.nodes[n].start]; c != '-' && c-'0' > 9 {
+		return c
+	}
+	return '0'
+}
+
+// text returns a string's contents, or any other node as it was written.
+func (t *tree) text(n int32) []byte {
+	raw := t.raw(n)
+	if raw[0] != '"' {
+		return raw
+	}
+	if text, ok := plainContents(raw); ok {
+		return text
+	}
+	text, _ := jsontext.AppendUnquote(nil, raw) // the decoder has checked it
+	return text
+}
+
+// locate adds to err the path, from n, of the value or name at an offset in src.
+func (t *tree) locate(n int32, offset uint32, err error) error {
+	for child, index := n+1, 0; child < t.next(n); child, index = t.next(child), index+1 {
+		start, step := t.nodes[child].start, strconv.Itoa(index)
+		if t.kind(n) == '{' {
+			step = string(t.text(child))
+			child++
+		}
+		if start <= offset && offset < t.nodes[child].end {
+			return inField(step, t.locate(child, offset, err))
+		}
+	}
+	return err
+}
+
+// maxLibraryValues bounds the JSON for a library that makes an object, of some
+// hundred bytes, out of each value.
+const maxLibraryValues = 250_000
+
+// parseForLibrary is parseTree within maxLibraryValues.
+func parseForLibrary(src []byte) (*tree, error) {
+	t, err := parseTree(src)
+	if err == nil && len(t.nodes) > maxLibraryValues {
+		return nil, errors.New("more than " + strconv.Itoa(maxLibraryValues) + " JSON names and values in one record")
+	}
+	return t, err
+}
+
+// fieldError is a problem at some place inside a value.
+type fieldError struct {
+	path    []string // innermost first
+	problem string
+}
+
+func pathOf(pointer jsontext.Pointer) (path []string) {
+	for ; pointer != ""; pointer = pointer.Parent() {
+		path = append(path, pointer.LastToken())
+	}
+	return path
+}
+
+// inField adds a name or an index to the front of err's path.
+func inField(step string, err error) error {
+	inner, ok := errors.AsType[*fieldError](err)
+	if !ok {
+		inner = &fieldError{problem: err.Error()}
+	}
+	inner.path = append(inner.path, step)
+	return inner
+}
+
+func (e *fieldError) Error() string {
+	if len(e.path) == 0 {
+		return e.problem
+	}
+	var path strings.Builder
+	for i := len(e.path) - 1; i >= 0; i-- {
+		path.WriteString("." + e.path[i])
+	}
+	return "field " + strconv.Quote(excerpt(path.String()[1:])) + ": " + e.problem
+}
+
+// excerpt keeps a message short whatever it quotes.
+func excerpt(text string) string {
+	const most = 300
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "…"
+}
