@@ -141,7 +141,7 @@ func (e *Event) appendData(dst []byte) (out []byte, fits bool) {
 	declared, kind := IsJSONType(contentType), data.Kind()
 	// A receiver would take null for no data.
 	if declared && kind != 'n' || contentType == nil && (kind == '{' || kind == '[') {
-		if data.IsValid(jsontext.AllowDuplicateNames(true)) {
+		if codec.IsJSON(data) {
 			return append(dst, data...), true
 		}
 	}

@@ -101,7 +101,7 @@ func (c *Client) post(ctx context.Context, job job, timeout time.Duration) (repl
 	reply.Sent, reply.BodyBytes = sent, len(call.body)
 	if c.opts.Config.Log.Bodies {
 		c.opts.Log.Info("posted to "+c.endpoint.Prefix+"URL", "topic", job.Topic, "partition", job.Partition, "offset", job.Records[0].Offset,
-			"attempt", job.Attempt, "status", reply.Status, "request", string(call.body), "reply", call.answer.String())
+			"attempt", job.Attempt, "status", reply.Status, "request", string(call.body), "reply", call.shown(call.answer.String(), maxLogged))
 	}
 	return reply, !call.inBody && call.headers.large() && blamesHeaders(reply)
 }

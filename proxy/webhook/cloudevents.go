@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/base64"
 	"maps"
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"kafkapush/codec"
 	"kafkapush/proxy/cloudevent"
@@ -22,7 +24,12 @@ type eventSettings struct {
 }
 
 func newEventSettings(settings config.CloudEvents) eventSettings {
-	s := eventSettings{source: []byte(settings.Source + "#")}
+	// The source must be a URI, and the default one holds the group's name, which may be anything.
+	_, err := url.PathUnescape(settings.Source)
+	inURI := func(c byte) bool {
+		return ' ' < c && c <= '~' && !strings.ContainsRune("\"#<>\\^`{|}", rune(c)) && (c != '%' || err == nil)
+	}
+	s := eventSettings{source: append(cloudevent.AppendPercent(nil, []byte(settings.Source), inURI), '#')}
 	for _, name := range slices.Sorted(maps.Keys(settings.Extensions)) {
 		s.extensions = append(s.extensions, cloudevent.Attribute{Name: []byte(name), Value: []byte(settings.Extensions[name])})
 	}

@@ -45,6 +45,6 @@ func (c *call) addLetterExtensions() {
 		c.setNumber("knativeerrorcode", int64(reply.Status))
 	}
 	if len(reply.Detail) > 0 {
-		c.event.Set([]byte("knativeerrordata"), base64.StdEncoding.AppendEncode(nil, reply.Detail[:min(len(reply.Detail), maxDetail)]))
+		c.event.Set([]byte("knativeerrordata"), base64.StdEncoding.AppendEncode(nil, reply.Detail))
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,13 +14,15 @@ import (
 	"time"
 
 	"kafkapush/proxy/config"
+	"kafkapush/proxy/credentials"
 	"kafkapush/proxy/delivery"
 	"kafkapush/proxy/record"
 )
 
 const (
 	maxDetail     = 1 << 10 // as much as Knative puts in a dead letter
-	maxAnswer     = 4 << 10
+	maxLogged     = 4 << 10
+	maxAnswer     = 16 << 10  // well past those two, so that a secret is seen whole before it is cut
 	maxDrain      = 256 << 10 // past this, a new connection is cheaper
 	maxAnswerTime = time.Second
 	maxRetryAfter = 5 * time.Minute
@@ -77,7 +78,7 @@ func (c *call) classResponse(response *http.Response, sent int) delivery.Reply {
 				reply.Class, reply.Cause = delivery.Unavailable, causeCancelled
 			}
 		}
-	} else if response.ContentLength != 0 || response.Body != http.NoBody {
+	} else if response.Body != http.NoBody {
 		c.readAnswer(response.Body)
 	}
 	if reply.Class == delivery.Accepted && len(reply.FailedOffsets) == 0 {
@@ -85,7 +86,10 @@ func (c *call) classResponse(response *http.Response, sent int) delivery.Reply {
 	}
 
 	reply.Cause = cmp.Or(reply.Cause, "HTTP "+strconv.Itoa(status))
-	reply.Detail = bytes.Clone(c.answer.Bytes()[:min(c.answer.Len(), maxDetail)])
+	if class == delivery.Unavailable {
+		reply.Cause = withFix(reply.Cause, c.fixFor(status))
+	}
+	reply.Detail = []byte(c.shown(c.answer.String(), maxDetail))
 	reply.TooBig = status == http.StatusRequestEntityTooLarge && class != delivery.Unavailable
 	reply.Overloaded = (status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable) && class == delivery.Unavailable
 	reply.RetryAfter = retryAfter(response.Header)
@@ -94,10 +98,18 @@ func (c *call) classResponse(response *http.Response, sent int) delivery.Reply {
 			if reply.Extensions == nil {
 				reply.Extensions = map[string]string{}
 			}
-			reply.Extensions[strings.ToLower(name)] = values[0]
+			reply.Extensions[strings.ToLower(name)] = c.shown(values[0], maxDetail)
 		}
 	}
 	return reply
+}
+
+// shown returns the start of a reply's text, without any secret of ours that it repeats.
+func (c *call) shown(text string, limit int) string {
+	if text != "" {
+		text = c.client.endpoint.Redact(text, c.headers.header)
+	}
+	return strings.Clone(text[:min(len(text), limit)])
 }
 
 // readAnswer keeps the start of the body, and reads on so that the connection
@@ -161,34 +173,51 @@ func retryAfter(header http.Header) time.Duration {
 const (
 	causeCancelled = "the request was cancelled"
 	causeBroken    = "the connection broke before a reply came"
+	// tlsOnPlainConnection is how net/http reports a TLS alert where it expected a status.
+	tlsOnPlainConnection = `malformed HTTP response "\x15\x03`
 )
 
 // classError classes a request that got no reply. It is the record's fault
 // only if the record may have reached the webhook.
 func (c *call) classError(err error) delivery.Reply {
-	prefix := c.client.endpoint.Prefix
-	timedOut := errors.Is(context.Cause(c.ctx), errTimeout)
+	timedOut, limit := errors.Is(context.Cause(c.ctx), errTimeout), "WEBHOOK_TIMEOUT ("+c.client.webhook.Timeout.String()+")"
 	switch {
-	case timedOut && c.connected.Load() && !isLogin(err):
-		return delivery.Reply{Class: delivery.Failed, TooBig: true, Cause: "no reply within WEBHOOK_TIMEOUT (" + c.client.webhook.Timeout.String() + ")"}
-	case timedOut && !isLogin(err):
-		return delivery.Reply{Class: delivery.Unavailable, Cause: "no connection within WEBHOOK_TIMEOUT (" + c.client.webhook.Timeout.String() + ")"}
 	case !timedOut && c.ctx.Err() != nil:
 		return delivery.Reply{Class: delivery.Unavailable, Cause: causeCancelled}
-	case c.connections.Load() > 0 && !isLogin(err):
+	case credentials.IsLoginError(err), strings.Contains(err.Error(), tlsOnPlainConnection):
+		// There may have been a connection, but no request got past TLS.
+	case timedOut && c.connected.Load():
+		return delivery.Reply{Class: delivery.Failed, TooBig: true, Cause: "no reply within " + limit}
+	case timedOut:
+		return delivery.Reply{Class: delivery.Unavailable, Cause: "no connection within " + limit}
+	case c.connections.Load() > 0:
 		// This holds even if resending found the port closed, as it does after a
 		// record has crashed the webhook. As an outage, that would repeat for ever.
 		return delivery.Reply{Class: delivery.Failed, Cause: causeBroken}
 	}
-	return delivery.Reply{Class: delivery.Unavailable, Cause: "cannot connect to " + prefix + "URL: " + err.Error()}
+	return delivery.Reply{Class: delivery.Unavailable, Cause: withFix(credentials.Explain(err, c.client.endpoint.Prefix))}
 }
 
-// isLogin reports whether err is about credentials. Those can fail after there
-// was a connection: a token is renewed after a 401, and under TLS 1.3 a server
-// refuses a certificate after the handshake.
-func isLogin(err error) bool {
-	failure, isNetwork := errors.AsType[*net.OpError](err)
-	return isNetwork && failure.Op == "remote error"
+func withFix(cause, fix string) string {
+	if fix == "" {
+		return cause
+	}
+	return cause + " (" + fix + ")"
+}
+
+// fixFor names the setting behind a status that waiting is unlikely to cure.
+func (c *call) fixFor(status int) string {
+	switch prefix := c.client.endpoint.Prefix; {
+	case status/100 == 3:
+		return "redirects are not followed, so put the final address in " + prefix + "URL"
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return "check " + prefix + "TOKEN or " + prefix + "AUTH"
+	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
+		return "check the path in " + prefix + "URL"
+	case status == http.StatusUnsupportedMediaType:
+		return "check WEBHOOK_FORMAT and WEBHOOK_CONTENT_TYPE"
+	}
+	return ""
 }
 
 // blamesHeaders reports whether servers refuse large headers in this way.

@@ -4,9 +4,8 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
+	"fmt"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,22 +36,13 @@ func (s *signer) keys() ([][]byte, error) {
 	if last := s.parsed.Load(); last != nil && last.text == text {
 		return last.keys, nil
 	}
-	var keys [][]byte
-	for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
-		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(word, "whsec_"), "="))
-		if err != nil || len(key) == 0 {
-			return nil, errSigningSecret
-		}
-		keys = append(keys, key)
-	}
-	if len(keys) == 0 {
-		return nil, errSigningSecret
+	keys, err := config.ParseSigningKeys(text)
+	if err != nil {
+		return nil, fmt.Errorf("WEBHOOK_SIGNING_SECRET %w", err)
 	}
 	s.parsed.Store(&signingKeys{text, keys})
 	return keys, nil
 }
-
-var errSigningSecret = errors.New("WEBHOOK_SIGNING_SECRET must be whsec_ and then base64, such as the output of: openssl rand -base64 32")
 
 func (s *signer) sign(headers *headerList, id []byte, now time.Time, body []byte) error {
 	keys, err := s.keys()

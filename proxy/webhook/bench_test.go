@@ -1,0 +1,73 @@
+package webhook_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"kafkapush/proxy/delivery"
+	"kafkapush/proxy/record"
+)
+
+// nowhere accepts a request without sending it.
+type nowhere struct{}
+
+var accepted = &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}
+
+func (nowhere) RoundTrip(*http.Request) (*http.Response, error) { return accepted, nil }
+
+// orderRecords returns records with a key, two headers and about size bytes of JSON.
+func orderRecords(count, size int) (records []record.Record) {
+	const item = `{"sku":"A-1029-blue","name":"Enamel mug, large","price":12.50,"count":3},`
+	for i := range count {
+		value := fmt.Sprintf(`{"id":%d,"customer":"c-%06d","paid":true,"items":[%s{}]}`, i, i, strings.Repeat(item, (size-50)/len(item)))
+		records = append(records, record.Record{
+			Offset: int64(1e6 + i), Timestamp: sampleTime + int64(i), Key: fmt.Appendf(nil, "c-%06d", i), Value: []byte(value),
+			Headers: headers("source", "shop", "tenant", "acme"),
+		})
+	}
+	return records
+}
+
+func benchmarkFormats(b *testing.B, url string, transport http.RoundTripper) {
+	for _, format := range allFormats {
+		for _, shape := range [][2]int{{500, 200}, {100, 8 << 10}} {
+			b.Run(fmt.Sprintf("%s/%dB", format, shape[1]), func(b *testing.B) {
+				opts := options(b, url, "WEBHOOK_FORMAT="+format)
+				if transport != nil {
+					opts.Transport = transport
+				}
+				client, request, sent := newClient(b, opts), requestFor(orderRecords(shape[0], shape[1])...), 0
+				b.ReportAllocs()
+				for b.Loop() {
+					reply := client.Send(b.Context(), request)
+					if reply.Class != delivery.Accepted {
+						b.Fatal(reply.Cause)
+					}
+					sent += reply.Sent
+				}
+				b.ReportMetric(float64(sent)/b.Elapsed().Seconds(), "records/s")
+			})
+		}
+	}
+}
+
+func BenchmarkEncode(b *testing.B) { benchmarkFormats(b, "http://127.0.0.1:1", nowhere{}) }
+
+// BenchmarkPost includes net/http, on both sides.
+func BenchmarkPost(b *testing.B) {
+	benchmarkFormats(b, serve(b, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }), nil)
+}
+
+func TestBatchesDoNotAllocatePerRecord(t *testing.T) {
+	for _, format := range []string{"batch", "cloudevents-batch"} {
+		opts := options(t, "http://127.0.0.1:1", "WEBHOOK_FORMAT="+format)
+		opts.Transport = nowhere{}
+		client, request := newClient(t, opts), requestFor(orderRecords(500, 200)...)
+		assert.Less(t, testing.AllocsPerRun(20, func() { client.Send(t.Context(), request) }), 50.0, format)
+	}
+}

@@ -1,0 +1,116 @@
+package webhook_test
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"kafkapush/proxy/record"
+)
+
+func TestEventOfAPlainRecord(t *testing.T) {
+	r := sample
+	r.Headers = headers("Content-Type", "Application/JSON", "X-Trace_ID", "old", "xtraceid", "a b%", "note", "é 5%", "bin", "\xff").Append("n", nil)
+	got := newRig(t, "WEBHOOK_FORMAT=cloudevents", "CLOUDEVENTS_EXTENSIONS=team=a,partitionkey=fixed").deliver(t, r)
+	assert.Equal(t, http.Header{
+		"Ce-Specversion": {"1.0"}, "Ce-Id": {"partition:3/offset:41"}, "Ce-Subject": {"partition:3#41"}, "Ce-Type": {"dev.knative.kafka.event"},
+		"Ce-Source": {"/apis/v1/namespaces/default/kafkasources/g#orders"}, "Ce-Time": {"2027-01-02T10:00:00.12Z"},
+		"Ce-Key": {"c-7"}, "Ce-Partitionkey": {"fixed"}, "Ce-Team": {"a"}, "Ce-Knativekafkapartition": {"3"}, "Ce-Knativekafkaoffset": {"41"},
+		"Ce-Kafkaheaderxtraceid": {"a b%"}, "Ce-Kafkaheadernote": {"%C3%A9%205%25"}, "Ce-Kafkaheaderbin": {"/w=="},
+		"Content-Type": {"application/json"},
+	}, got.own())
+	assert.Equal(t, string(r.Value), got.body)
+}
+
+func TestEventOfABareRecord(t *testing.T) {
+	got := newRig(t, "WEBHOOK_FORMAT=cloudevents", "KAFKA_GROUP=50% of#1").deliver(t, record.Record{Timestamp: sampleTime - 120, Key: []byte{}})
+	assert.Equal(t, "2027-01-02T10:00:00Z", got.Header.Get("Ce-Time"))
+	assert.Equal(t, "/apis/v1/namespaces/default/kafkasources/50%25%20of%231#orders", got.Header.Get("Ce-Source"))
+	assert.Equal(t, "true", got.Header.Get("X-Kafkapush-Tombstone"))
+	assert.NotContains(t, got.Header, "Content-Type")
+	assert.NotContains(t, got.Header, "Ce-Key")
+}
+
+func TestEventKeyTypes(t *testing.T) {
+	for _, c := range [][3]string{
+		{"string", "a\nb", "a%0Ab"}, {"int", "\xff\xff\xff\xfe", "-2"}, {"long", "\x00\x00\x00\x01\x00\x00\x00\x00", "4294967296"},
+		{"float", "\x3f\xc0\x00\x00", "1.5"}, {"float", "\x7f\xc0\x00\x00", "NaN"}, {"byte-array", "k1", "azE="},
+	} {
+		got := newRig(t, "WEBHOOK_FORMAT=cloudevents", "KEY_CODEC="+c[0]).deliver(t, record.Record{Key: []byte(c[1])})
+		assert.Equal(t, c[2], got.Header.Get("Ce-Key"))
+		assert.Equal(t, c[2], got.Header.Get("Ce-Partitionkey"))
+	}
+}
+
+const structuredEvent = `{"specversion":"1.0","id":"e1","source":"/shop","type":"sold","time":"2026-01-02T03:04:05+01:00","count":7,"subject":null,`
+
+func structured(rest string) record.Record {
+	return record.Record{Offset: 41, Key: []byte("k"), Value: []byte(structuredEvent + rest), Headers: headers("content-type", "application/cloudevents+json; charset=UTF-8", "other", "x")}
+}
+
+func TestEventsPassThrough(t *testing.T) {
+	binary := record.Record{Offset: 41, Key: []byte("k"), Value: []byte("<a/>"), Headers: headers("ce_specversion", "1.0", "ce_id", "e1", "ce_source", "/shop",
+		"ce_type", "sold", "ce_time", "2026-01-02T03:04:05+01:00", "ce_count", "7", "content-type", "application/XML", "other", "x", "ce_knativekafkaoffset", "9")}
+	r := newRig(t, "WEBHOOK_FORMAT=cloudevents")
+	for _, c := range []struct {
+		record            record.Record
+		contentType, body string
+	}{
+		{binary, "application/XML", "<a/>"},
+		{structured(`"data":{"n": 1.50}}`), "application/json", `{"n": 1.50}`},
+		{structured(`"data":"a\nb","datacontenttype":"text/plain"}`), "text/plain", "a\nb"},
+		{structured(`"datacontenttype":"a/b+json","data":"a"}`), "a/b+json", `"a"`},
+		{structured(`"datacontenttype":"image/gif","data_base64":"AP8="}`), "image/gif", "\x00\xff"},
+	} {
+		got := r.deliver(t, c.record)
+		assert.Equal(t, http.Header{
+			"Ce-Specversion": {"1.0"}, "Ce-Id": {"e1"}, "Ce-Source": {"/shop"}, "Ce-Type": {"sold"}, "Ce-Time": {"2026-01-02T03:04:05+01:00"},
+			"Ce-Count": {"7"}, "Ce-Knativekafkapartition": {"3"}, "Ce-Knativekafkaoffset": {"41"}, "Content-Type": {c.contentType},
+		}, got.own())
+		assert.Equal(t, c.body, got.body)
+	}
+}
+
+func TestBrokenEventGoesAsAPlainRecord(t *testing.T) {
+	r := newRig(t, "WEBHOOK_FORMAT=cloudevents")
+	for _, rest := range []string{`"id":""}`, `"time":"noon"}`, `"specversion":"2"}`, `"Upper":1}`, `"a":[]}`, `"data":1,"data_base64":""}`,
+		`"data_base64":"!"}`, `"source":"%"}`, `"dataschema":"relative"}`, `"datacontenttype":"a\nb"}`, `"a":1} x`, `"a":1`} {
+		got := r.deliver(t, structured(rest))
+		assert.Equal(t, "dev.knative.kafka.event", got.Header.Get("Ce-Type"), rest)
+		assert.Equal(t, structuredEvent+rest, got.body)
+		// As the request's own type, it would make a receiver read the body as an event.
+		assert.NotContains(t, got.Header, "Content-Type")
+		assert.Equal(t, "application/cloudevents+json; charset=UTF-8", got.Header.Get("Ce-Kafkaheadercontenttype"))
+	}
+	got := r.deliver(t, record.Record{Headers: headers("ce_specversion", "1.0", "ce_id", "e1")})
+	assert.Equal(t, "e1", got.Header.Get("Ce-Kafkaheaderceid"))
+}
+
+func TestEventBatch(t *testing.T) {
+	r := newRig(t, "WEBHOOK_FORMAT=cloudevents-batch")
+	got := r.deliver(t, sample, structured(`"ok":true,"big":4294967296,"data":[1]}`))
+	assert.Equal(t, "application/cloudevents-batch+json", got.Header.Get("Content-Type"))
+	assert.JSONEq(t, `[
+		{"specversion":"1.0","id":"partition:3/offset:41","subject":"partition:3#41","type":"dev.knative.kafka.event","time":"2027-01-02T10:00:00.12Z",
+		 "source":"/apis/v1/namespaces/default/kafkasources/g#orders","key":"c-7","partitionkey":"c-7","kafkaheadersource":"shop",
+		 "knativekafkapartition":"3","knativekafkaoffset":"41","data":{"total":12.50}},
+		{"specversion":"1.0","id":"e1","source":"/shop","type":"sold","time":"2026-01-02T03:04:05+01:00","count":7,"ok":true,"big":"4294967296",
+		 "knativekafkapartition":"3","knativekafkaoffset":"41","datacontenttype":"application/json","data":[1]}]`, got.body)
+
+	for _, c := range [][3]string{
+		{"", "text", `"data":"text"`}, {"", "null", `"data":"null"`}, {"", "", `"data":""`}, {"", "\xff", `"data_base64":"/w=="`}, {"", `{"a":`, `"data":"{\"a\":"`},
+		{"application/json", "12.50", `"data":12.50`}, {"application/json", `{"a":`, `"data_base64":"eyJhIjo="`}, {"application/json", "null", `"data_base64":"bnVsbA=="`},
+		{"text/plain", "{}", `"data":"{}"`},
+	} {
+		one := valued(c[1])[0]
+		one.Headers = headers("content-type", c[0])
+		body := r.deliver(t, one).body
+		require.True(t, json.Valid([]byte(body)))
+		assert.True(t, strings.HasSuffix(body, ","+c[2]+"}]"), body)
+	}
+	assert.NotContains(t, r.deliver(t, record.Record{}).body, `"data`)
+}
