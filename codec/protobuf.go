@@ -163,17 +163,20 @@ func (s *protoSchema) find(name string) (*protoMessage, error) {
 		}
 	}
 	if len(found) != 1 {
-		return nil, fmt.Errorf("%d of its messages are named %q; it declares %s", len(found), name, s.choices())
+		return nil, fmt.Errorf("%d messages are named %q; %w", len(found), name, s.whichMessage())
 	}
 	return found[0], nil
 }
 
-func (s *protoSchema) choices() string {
+// ErrWhichMessage means that Options.Message is needed, or wrong.
+var ErrWhichMessage = errors.New("name one of the schema's messages")
+
+func (s *protoSchema) whichMessage() error {
 	var names []string
 	for i := range s.main.Messages().Len() {
 		names = append(names, string(s.main.Messages().Get(i).FullName()))
 	}
-	return excerpt(strings.Join(names, ", "))
+	return fmt.Errorf("%w: %s", ErrWhichMessage, excerpt(strings.Join(names, ", ")))
 }
 
 var errNoMessage = errors.New("the schema has no such message")

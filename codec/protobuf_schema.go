@@ -41,7 +41,7 @@ func compileGivenProto(schema []byte, message string) (*protoMessage, error) {
 		return nil, err
 	}
 	if message == "" && compiled.main.Messages().Len() > 1 {
-		return nil, fmt.Errorf("it has several messages, so name one: %s", compiled.choices())
+		return nil, compiled.whichMessage()
 	}
 	return compiled.find(message)
 }

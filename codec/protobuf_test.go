@@ -3,6 +3,7 @@ package codec
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -114,8 +115,8 @@ func TestProtobufSchemaForms(t *testing.T) {
 		assert.Equal(t, `{"in":{"n":5}}`, mustDecode(t, c, unhex(t, "0a04 0805 1000")), test[0])
 	}
 	for _, test := range [][3]string{
-		{"message A {} message B {}", "", "name one: A, B"},
-		{"message A {}", "C", `named "C"; it declares A`},
+		{"message A {} message B {}", "", "messages: A, B"},
+		{"message A {}", "C", `named "C"; name one of the schema's messages: A`},
 		{"message A { int32 }", "", "schema.proto:1:"},
 		{`import "money.proto"; message A { optional Money m = 1; }`, "", "it imports money.proto"},
 		{`package google.protobuf; message Timestamp {}`, "", "conflict"},
@@ -162,7 +163,12 @@ func FuzzProtobufToJSON(f *testing.F) {
 	})
 }
 
-func libraryJSON(m *protoMessage, data []byte) ([]byte, error) {
+func libraryJSON(m *protoMessage, data []byte) (_ []byte, err error) {
+	defer func() {
+		if p := recover(); p != nil { // as it does for a map key of two wire types
+			err = fmt.Errorf("the library panics: %v", p)
+		}
+	}()
 	message := dynamicpb.NewMessage(m.descriptor)
 	if err := (proto.UnmarshalOptions{Resolver: m.schema.types}).Unmarshal(data, message); err != nil {
 		return nil, err

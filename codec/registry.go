@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -25,28 +24,30 @@ const (
 // Registry is a Confluent-compatible schema registry, with a cache of its
 // schemas. It is safe for concurrent use.
 type Registry struct {
-	client *sr.Client
+	client  *sr.Client
+	explain func(error) string
 
 	mu    sync.RWMutex
 	cache map[schemaKey]*cacheEntry
 }
 
-// NewRegistry makes no request. The login and TLS come with transport.
-func NewRegistry(address string, transport http.RoundTripper) (*Registry, error) {
+// NewRegistry makes no request. The login and TLS come with transport, and
+// explain words its failures: with no secret, and the same fault in the same text.
+func NewRegistry(address string, transport http.RoundTripper, explain func(error) string) (*Registry, error) {
 	client, err := sr.NewClient(sr.URLs(address), sr.UserAgent("kafkapush"), sr.HTTPClient(&http.Client{
 		Transport: transport,
 		Timeout:   registryTimeout,
 		// The transport would give the login to wherever a redirect points.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}))
-	return &Registry{client: client, cache: map[schemaKey]*cacheEntry{}}, err
+	return &Registry{client: client, explain: explain, cache: map[schemaKey]*cacheEntry{}}, err
 }
 
 // Check reports whether a schema registry answers and accepts the login. An error is an *Error.
 func (r *Registry) Check(ctx context.Context) error {
 	var subjects []string
 	if err := r.client.Do(sr.WithParams(ctx, sr.Limit(1)), http.MethodGet, "/subjects", nil, &subjects); err != nil {
-		return outage(err)
+		return r.outage(err)
 	}
 	return nil
 }
@@ -93,7 +94,7 @@ func (r *Registry) fetch(ctx context.Context, key schemaKey, known *registered) 
 			reply.ErrorCode = sr.ErrSchemaNotFound.Code
 		}
 	}
-	if err = classify(found, err, key.String()); err != nil {
+	if err = r.classify(found, err, key.String()); err != nil {
 		return nil, err
 	}
 	if known != nil && known.id == found.ID {
@@ -124,7 +125,7 @@ func (r *Registry) withReferences(ctx context.Context, documents []document, see
 		}
 		// A version that was deleted still describes the records written with it.
 		found, err := r.client.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), ref.Subject, ref.Version)
-		if err = classify(found, err, fmt.Sprintf("version %d of subject %q, to which the schema refers", ref.Version, ref.Subject)); err != nil {
+		if err = r.classify(found, err, fmt.Sprintf("version %d of subject %q, to which the schema refers", ref.Version, ref.Subject)); err != nil {
 			return nil, err
 		}
 		if documents, err = r.withReferences(ctx, documents, seen, ref.Name, found.Schema); err != nil {
@@ -175,39 +176,30 @@ func compileRegistered(found sr.SubjectSchema, documents []document) (_ *registe
 // classify tells a schema that does not exist from a registry that does not
 // work. Only the registry's own codes count: a bare 404 is a wrong URL, and
 // must not turn a whole topic into dead letters.
-func classify(found sr.SubjectSchema, err error, what string) error {
+func (r *Registry) classify(found sr.SubjectSchema, err error, what string) error {
 	if reply, ok := errors.AsType[*sr.ResponseError](err); ok && (reply.ErrorCode/100 == 404 || reply.ErrorCode/100 == 422) {
 		return errors.New("the schema registry has no " + what)
 	}
 	if err == nil && found.Schema.Schema != "" {
 		return nil
 	}
-	return outage(err)
+	return r.outage(err)
 }
 
-// outage words err without the URL, the reply or a port that changes from try to try.
-func outage(err error) *Error {
+// outage words err without the URL or the reply.
+func (r *Registry) outage(err error) *Error {
 	cause := "its reply is not a schema registry's; check SCHEMA_REGISTRY_URL"
-	reply, replied := errors.AsType[*sr.ResponseError](err)
-	call, called := errors.AsType[*url.Error](err)
-	network, failed := errors.AsType[*net.OpError](err)
-	lookup, unresolved := errors.AsType[*net.DNSError](err)
-	switch {
-	case replied:
-		cause = "HTTP " + strconv.Itoa(reply.StatusCode)
-		if reply.StatusCode == http.StatusUnauthorized || reply.StatusCode == http.StatusForbidden {
+	if reply, ok := errors.AsType[*sr.ResponseError](err); ok {
+		switch cause = "HTTP " + strconv.Itoa(reply.StatusCode); {
+		case reply.StatusCode == http.StatusUnauthorized, reply.StatusCode == http.StatusForbidden:
 			cause += "; check SCHEMA_REGISTRY_USERNAME and _PASSWORD, or _TOKEN"
-		} else if reply.StatusCode < http.StatusInternalServerError && reply.StatusCode != http.StatusTooManyRequests {
+		case reply.StatusCode < http.StatusInternalServerError && reply.StatusCode != http.StatusTooManyRequests:
 			cause += "; check SCHEMA_REGISTRY_URL"
 		}
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		cause = "no answer in time"
-	case unresolved:
-		cause = "cannot resolve " + lookup.Name
-	case failed:
-		cause = network.Err.Error()
-	case called:
-		cause = call.Err.Error()
+	} else if call, ok := errors.AsType[*url.Error](err); ok {
+		cause = r.explain(call.Err)
 	}
 	return &Error{Outage: true, Cause: "the schema registry is unavailable: " + cause}
 }

@@ -48,7 +48,7 @@ func (r *Registry) schema(ctx context.Context, key schemaKey) (*registered, erro
 			select {
 			case <-entry.loading:
 			case <-ctx.Done():
-				return nil, outage(ctx.Err())
+				return nil, r.outage(ctx.Err())
 			}
 		}
 	}

@@ -35,7 +35,7 @@ func newFakeRegistry(t testing.TB, opts Options) (*fakeRegistry, *Codec) {
 	fake := &fakeRegistry{Registry: srfake.NewRegistry()}
 	var err error
 	opts.Name = "registry"
-	opts.Registry, err = NewRegistry("http://registry.invalid", fake)
+	opts.Registry, err = NewRegistry("http://registry.invalid", fake, error.Error)
 	require.NoError(t, err)
 	return fake, newCodec(t, opts)
 }
@@ -215,7 +215,7 @@ func TestRegistryThatIsDownShowsNoSecret(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer server.Close()
-	registry, err := NewRegistry(server.URL+"/?key=secret", server.Client().Transport)
+	registry, err := NewRegistry(server.URL+"/?key=secret", server.Client().Transport, error.Error)
 	require.NoError(t, err)
 	assertOutage(t, registry.Check(t.Context()), "unavailable: EOF")
 }

@@ -1,0 +1,70 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"kafkapush/codec"
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/credentials"
+)
+
+// registryConnections is few, since a schema is fetched once.
+const registryConnections = 4
+
+// codecs is the codecs for pushing and for /produce, which share a registry's cache.
+type codecs struct {
+	key, value               *codec.Codec
+	produceKey, produceValue *codec.Codec
+	registry                 *codec.Registry // nil if none is set
+}
+
+// newCodecs makes no request. An error is a mistake in the settings, and names each variable at fault.
+func newCodecs(cfg *config.Config, log *slog.Logger) (*codecs, error) {
+	registry, err := newRegistry(cfg.Codecs.Registry)
+	if err != nil {
+		return nil, err
+	}
+	var mistakes []error
+	build := func(settings config.Codec, key bool) *codec.Codec {
+		c, err := codec.New(codec.Options{
+			Name: settings.Name, Key: key, Schema: []byte(settings.Schema), Message: settings.Message,
+			Registry: registry, Subject: settings.Subject, Log: log,
+		})
+		if err == nil {
+			return c
+		}
+		name := "SCHEMA"
+		if errors.Is(err, codec.ErrWhichMessage) {
+			name = "MESSAGE"
+		} else if settings.SchemaFile != "" {
+			name = "SCHEMA_FILE"
+		}
+		mistakes = append(mistakes, fmt.Errorf("%s%s: %w", settings.Prefix, name, err))
+		return nil
+	}
+	all := &codecs{
+		key: build(cfg.Codecs.Key, true), value: build(cfg.Codecs.Value, false),
+		produceKey: build(cfg.Codecs.ProduceKey, true), produceValue: build(cfg.Codecs.ProduceValue, false),
+		registry: registry,
+	}
+	return all, errors.Join(mistakes...)
+}
+
+func newRegistry(endpoint config.Endpoint) (*codec.Registry, error) {
+	if endpoint.URL == "" {
+		return nil, nil
+	}
+	transport, err := credentials.NewTransport(endpoint, registryConnections)
+	if err != nil {
+		return nil, err
+	}
+	return codec.NewRegistry(endpoint.URL, transport, func(err error) string {
+		cause, fix := credentials.Explain(err, endpoint.Prefix)
+		if fix == "" {
+			return cause
+		}
+		return cause + "; " + fix
+	})
+}
