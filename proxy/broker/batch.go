@@ -1,0 +1,175 @@
+package broker
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kafkapush/proxy/record"
+)
+
+// Where the fields of a Kafka batch are. The older message formats agree as far as the magic byte.
+const (
+	lengthAt          = 8
+	lengthEnd         = 12
+	magicAt           = 16
+	crcAt             = 17
+	attributesAt      = 21
+	lastOffsetDeltaAt = 23
+	batchHeaderBytes  = 61
+)
+
+// The bits of a batch's attributes.
+const (
+	compressionMask  = 0x07
+	logAppendTimeBit = 0x08
+	transactionalBit = 0x10
+	controlBit       = 0x20
+)
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	errCorrupt = errors.New("a batch in Kafka is damaged")
+)
+
+// cutBatch splits off the first batch, and returns the offset after it. A fetch
+// may end in part of a batch, for which it returns nil.
+func cutBatch(data []byte) (batch, rest []byte, next int64, err error) {
+	if len(data) <= magicAt {
+		return nil, nil, 0, nil
+	}
+	size := lengthEnd + int(int32(binary.BigEndian.Uint32(data[lengthAt:])))
+	legacy := data[magicAt] < 2
+	if size <= magicAt || !legacy && size < batchHeaderBytes {
+		return nil, nil, 0, fmt.Errorf("%w: its length is impossible", errCorrupt)
+	}
+	if size > len(data) {
+		return nil, nil, 0, nil
+	}
+	// The header keeps the last offset even when compaction has removed that record.
+	next = int64(binary.BigEndian.Uint64(data)) + 1
+	if !legacy {
+		next += int64(int32(binary.BigEndian.Uint32(data[lastOffsetDeltaAt:])))
+	}
+	return data[:size], data[size:], next, nil
+}
+
+// batchReader reads the records of one batch.
+type batchReader struct {
+	kmsg.RecordBatch        // Records and NumRecords are what is left to read
+	legacy           []byte // a message of an older format, in place of Records
+	next             int64  // the offset after the batch
+}
+
+func openBatch(batch []byte, next int64) (batchReader, error) {
+	r := batchReader{next: next}
+	if batch[magicAt] < 2 {
+		r.legacy = batch
+		return r, nil
+	}
+	if r.ReadFrom(batch) != nil || r.Magic != 2 || r.NumRecords < 0 {
+		return r, fmt.Errorf("%w: its header cannot be read", errCorrupt)
+	}
+	if crc32.Checksum(batch[attributesAt:], castagnoli) != uint32(r.CRC) {
+		return r, fmt.Errorf("%w: its checksum is wrong", errCorrupt)
+	}
+	return r, nil
+}
+
+// packed reports whether the records must be unpacked before they can be read.
+func (r *batchReader) packed() bool {
+	return r.legacy != nil || r.NumRecords > 0 && r.Attributes&compressionMask != 0
+}
+
+// read decodes the next record, of which there must be one.
+func (r *batchReader) read(into *record.Record) error {
+	body, rest, _ := record.CutField(r.Records)
+	if len(body) == 0 {
+		return fmt.Errorf("%w: a record is cut short", errCorrupt)
+	}
+	r.Records = rest
+	r.NumRecords--
+
+	timeDelta, body := cutVarint(body[1:]) // after the unused attributes
+	offsetDelta, body := cutVarint(body)
+	into.Key, body, _ = record.CutField(body)
+	into.Value, body, _ = record.CutField(body)
+	// Each cut gives nil for damage, and for nil, so checking the last checks all.
+	headerCount, body := cutVarint(body)
+	into.Headers = body
+	into.Offset, into.Timestamp = r.FirstOffset+offsetDelta, r.FirstTimestamp+timeDelta
+	if r.Attributes&logAppendTimeBit != 0 {
+		into.Timestamp = r.MaxTimestamp
+	}
+	if count, whole := into.Headers.Count(); body == nil || !whole || int64(count) != headerCount || into.Offset >= r.next {
+		return fmt.Errorf("%w: a record cannot be read", errCorrupt)
+	}
+	return nil
+}
+
+func cutVarint(src []byte) (value int64, rest []byte) {
+	value, n := binary.Varint(src)
+	if n <= 0 {
+		return 0, nil
+	}
+	return value, src[n:]
+}
+
+// appendRecord undoes read. The batch's first offset and timestamp are already subtracted.
+func appendRecord(dst []byte, r *record.Record, offsetDelta, timeDelta int64) []byte {
+	headerCount, _ := r.Headers.Count()
+	size := 1 + varintLen(timeDelta) + varintLen(offsetDelta) +
+		varintLen(int64(len(r.Key))) + varintLen(int64(len(r.Value))) + varintLen(int64(headerCount)) + r.Size()
+	dst = append(binary.AppendVarint(dst, int64(size)), 0)
+	dst = binary.AppendVarint(binary.AppendVarint(dst, timeDelta), offsetDelta)
+	dst = record.AppendField(record.AppendField(dst, r.Key), r.Value)
+	return append(binary.AppendVarint(dst, int64(headerCount)), r.Headers...)
+}
+
+func varintLen(v int64) int {
+	var scratch [binary.MaxVarintLen64]byte
+	return binary.PutVarint(scratch[:], v)
+}
+
+// appendBatch appends a whole batch, with its length and checksum filled in.
+func appendBatch(dst []byte, batch *kmsg.RecordBatch) []byte {
+	start := len(dst)
+	batch.Length = int32(batchHeaderBytes - lengthEnd + len(batch.Records))
+	dst = batch.AppendTo(dst)
+	binary.BigEndian.PutUint32(dst[start+crcAt:], crc32.Checksum(dst[start+attributesAt:], castagnoli))
+	return dst
+}
+
+// aborts follows the aborted transactions through the batches of one fetch.
+type aborts struct {
+	ahead []kmsg.FetchResponseTopicPartitionAbortedTransaction // not begun yet, by first offset
+	open  []int64                                              // producers inside one
+}
+
+func newAborts(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction) aborts {
+	slices.SortFunc(listed, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+		return cmp.Compare(a.FirstOffset, b.FirstOffset)
+	})
+	return aborts{ahead: listed}
+}
+
+// hides reports whether a batch is a marker or was aborted. It must see every batch, in order.
+func (a *aborts) hides(r *batchReader) bool {
+	for len(a.ahead) > 0 && a.ahead[0].FirstOffset < r.next {
+		a.open, a.ahead = append(a.open, a.ahead[0].ProducerID), a.ahead[1:]
+	}
+	if r.Attributes&controlBit == 0 {
+		return r.Attributes&transactionalBit != 0 && slices.Contains(a.open, r.ProducerID)
+	}
+	// A marker's key is a version and a type, and type 0 is an abort.
+	var marker record.Record
+	if r.NumRecords > 0 && r.read(&marker) == nil && len(marker.Key) >= 4 && binary.BigEndian.Uint16(marker.Key[2:]) == 0 {
+		a.open = slices.DeleteFunc(a.open, func(producer int64) bool { return producer == r.ProducerID })
+	}
+	return true
+}

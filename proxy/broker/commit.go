@@ -1,0 +1,126 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"kafkapush/proxy/record"
+)
+
+// handoverGather lets handlers that stop together be released in one rebalance.
+const handoverGather = 20 * time.Millisecond
+
+// commitLoop commits progress and lets go of partitions that are no longer
+// ours. One commit at a time is out, so an offset cannot move back. It returns
+// when a stopping Consumer holds nothing more.
+func (c *Consumer) commitLoop(ctx context.Context) {
+	pulse := c.cluster.monitor.Watchdog.Watch("commit")
+	defer pulse.Close()
+	retry := retrier{cluster: c.cluster, subject: "committing offsets"}
+	for wait := c.cluster.settings.CommitInterval; c.settle.wait(ctx, wait); {
+		pulse.Expect(3 * requestTimeout)
+		if c.windingDown() {
+			sleep(ctx, handoverGather)
+		}
+		err := c.commit(ctx)
+		wait = c.cluster.settings.CommitInterval
+		if errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
+			wait, err = min(wait, heartbeatInterval), nil // the end of the join wakes us sooner
+		}
+		delay := retry.note(ctx, err)
+		if c.release() {
+			return
+		}
+		pulse.Rest()
+		if err != nil {
+			sleep(ctx, delay)
+			wait = 0
+		}
+	}
+	c.cluster.monitor.Log.Warn("stopping without a last commit, so some records will be repeated")
+}
+
+// windingDown reports whether a handler has been told to stop and has not yet.
+func (c *Consumer) windingDown() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, h := range c.held {
+		if h.partition != nil && !h.revokedAt.IsZero() {
+			return true
+		}
+	}
+	return false
+}
+
+// uncommitted returns a holding's progress, if that differs from its commit.
+func (h *holding) uncommitted() (record.Progress, bool) {
+	if h.partition != nil {
+		// What is finished further ahead is known only once the handler returns.
+		position := h.partition.position.Load()
+		return record.Progress{Offset: position}, !h.lost && position != h.committed.Offset
+	}
+	return h.progress, h.located && !h.lost && (h.progress.Offset != h.committed.Offset || !slices.Equal(h.progress.Ahead, h.committed.Ahead))
+}
+
+func (c *Consumer) commit(ctx context.Context) error {
+	commits, holdings := map[record.TopicPartition]offsetCommit{}, map[record.TopicPartition]*holding{}
+	c.mu.Lock()
+	who := c.who
+	for id, h := range c.held {
+		if progress, due := h.uncommitted(); due {
+			commits[id], holdings[id] = offsetCommit{progress, h.topicID}, h
+		}
+	}
+	c.mu.Unlock()
+	if len(commits) == 0 {
+		return nil
+	}
+	results, err := c.coordinator.commit(ctx, who, commits)
+	c.checkStanding(who, err)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, result := range results {
+		h := holdings[id]
+		switch {
+		case h == nil || h.topicID != commits[id].topicID:
+		case result == nil:
+			h.committed = commits[id].Progress
+		case errors.Is(result, kerr.OffsetMetadataTooLarge):
+			h.progress.Ahead = nil
+		case errors.Is(result, kerr.UnknownTopicOrPartition), errors.Is(result, kerr.UnknownTopicID):
+			c.cluster.refreshSoon()
+			if !h.revokedAt.IsZero() {
+				h.lost = true // its topic is deleted
+			}
+		}
+	}
+	return err
+}
+
+// release lets go of the partitions that are done with, and reports whether the Consumer may leave.
+func (c *Consumer) release() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, h := range c.held {
+		if h.partition != nil || !h.lost && h.revokedAt.IsZero() {
+			continue
+		}
+		if _, due := h.uncommitted(); due {
+			if time.Since(h.revokedAt) < c.cluster.settings.RebalanceTimeout+patience {
+				continue
+			}
+			c.cluster.monitor.Log.Warn("handing a partition over without its last commit, so some records will be repeated", "topic", id.Topic, "partition", id.Partition)
+		}
+		delete(c.held, id)
+		if !c.stopping && c.assigned != nil && !c.assigned[id] {
+			c.rejoin.raise()
+		}
+	}
+	c.reconcile()
+	return c.stopping && len(c.held) == 0
+}

@@ -1,0 +1,361 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+	"kafkapush/proxy/record"
+)
+
+const (
+	longPoll = 500 * time.Millisecond
+	// shortPoll is the longest that one partition waits on another's poll.
+	shortPoll = 10 * time.Millisecond
+	// fetchTimeout allows for a broker that reads old segments from slow storage.
+	fetchTimeout = 2 * requestTimeout
+)
+
+var (
+	errNoLeader = errors.New("it has no leader")
+	// errRewind aborts a reader whose position means nothing in the log as it is now.
+	errRewind = errors.New("the position is not in the log")
+)
+
+// brokerQueue is the partitions that want a fetch from one broker. Two loops
+// serve it. One long-polls those that have caught up. The other takes those that
+// are behind, and those that would otherwise have to sit out a long poll.
+type brokerQueue struct {
+	behind, caughtUp []*Partition
+	polling          bool // the long poll is out
+	long, short      signal
+}
+
+func (q *brokerQueue) add(p *Partition) {
+	if p.behind {
+		q.behind = append(q.behind, p)
+	} else {
+		q.caughtUp = append(q.caughtUp, p)
+	}
+	if p.behind || q.polling {
+		q.short.raise()
+	} else {
+		q.long.raise()
+	}
+}
+
+func (q *brokerQueue) wake() {
+	q.long.raise()
+	q.short.raise()
+}
+
+func (f *fetcher) startBroker(n *node) *brokerQueue {
+	q := &brokerQueue{long: newSignal(), short: newSignal()}
+	f.brokers[n] = q
+	f.loops.Go((&fetchLoop{fetcher: f, node: n, queue: q, wake: q.long, session: new(fetchSession)}).run)
+	f.loops.Go((&fetchLoop{fetcher: f, node: n, queue: q, wake: q.short}).run)
+	return q
+}
+
+// fetchLoop has one fetch at a time out to one broker.
+type fetchLoop struct {
+	*fetcher
+	node    *node
+	queue   *brokerQueue
+	wake    signal
+	session *fetchSession // nil but for the long poll
+
+	id      uint64
+	asks    []fetchAsk
+	names   map[[16]byte]string // of the topics in asks
+	answers []fetchAnswer
+}
+
+// fetchAsk is one partition of a request.
+type fetchAsk struct {
+	partition *Partition
+	fetchTerms
+}
+
+type fetchTerms struct {
+	offset      int64
+	maxBytes    int32
+	leaderEpoch int32
+}
+
+// fetchAnswer is one partition of a reply.
+type fetchAnswer struct {
+	id           record.TopicPartition
+	segment      segment
+	largestBatch int
+	end          int64
+	held         bool // an open transaction hides what is after end
+	oldest       int64
+	err          error
+}
+
+func (l *fetchLoop) run() {
+	pulse := l.cluster.monitor.Watchdog.Watch("fetch from " + l.node.String())
+	defer pulse.Close()
+	l.names = map[[16]byte]string{}
+	for l.ctx.Err() == nil {
+		pulse.Expect(longPoll + fetchTimeout + requestTimeout)
+		request := l.nextRequest()
+		if request == nil {
+			pulse.Rest()
+			select {
+			case <-l.wake:
+			case <-l.ctx.Done():
+			}
+			continue
+		}
+		throttle, err := l.fetch(request)
+		if pause := max(throttle, l.apply(err)); pause > 0 {
+			pulse.Rest()
+			sleep(l.ctx, pause)
+		}
+	}
+}
+
+// nextRequest takes partitions off the queue; it returns nil with none, or no memory.
+func (l *fetchLoop) nextRequest() *kmsg.FetchRequest {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	q, long := l.queue, l.session != nil
+	takeBehind, takeCaughtUp := !long && len(q.behind) > 0, long != q.polling && len(q.caughtUp) > 0
+	if !takeBehind && !takeCaughtUp || l.lacks(l.mayFetch) {
+		return nil
+	}
+	settings, layout := &l.cluster.settings, l.cluster.layout.Load()
+	maxBytes := min(settings.FetchMaxBytes, int(max(l.limit-l.used.Load(), min(smallestShare, l.limit))))
+	l.fetches++
+	l.id, l.asks = l.fetches, l.asks[:0]
+	take := func(p *Partition) {
+		p.listed = false
+		if lead := layout.leadership(p.TopicPartition); lead.leader != l.node {
+			l.enlist(p)
+		} else if !p.paused {
+			p.fetchID = l.id
+			l.asks = append(l.asks, fetchAsk{p, fetchTerms{p.fetchOffset, int32(l.share(p)), lead.epoch}})
+		}
+	}
+	// Asking for more than fits would have the broker read logs for nothing.
+	for room := maxBytes; takeBehind && len(q.behind) > 0; q.behind = q.behind[1:] {
+		if p := q.behind[0]; !p.paused {
+			if room -= l.share(p); room < 0 && len(l.asks) > 0 {
+				break
+			}
+		}
+		take(q.behind[0])
+	}
+	if takeCaughtUp {
+		taken := len(q.caughtUp)
+		for i := range taken {
+			take(q.caughtUp[i])
+		}
+		q.caughtUp = slices.Delete(q.caughtUp, 0, taken)
+	}
+	if len(l.asks) == 0 {
+		return nil
+	}
+
+	request := kmsg.NewPtrFetchRequest()
+	request.ReplicaID, request.MinBytes, request.MaxBytes = -1, 1, int32(maxBytes)
+	request.MaxWaitMillis = int32(shortPoll.Milliseconds())
+	if long {
+		q.polling, request.MaxWaitMillis = true, int32(longPoll.Milliseconds())
+	}
+	request.IsolationLevel = isolationLevel(settings)
+	return request
+}
+
+func isolationLevel(settings *config.Kafka) int8 {
+	if settings.Isolation == config.ReadUncommitted {
+		return 0
+	}
+	return 1
+}
+
+// fetch makes the request and leaves the reply in l.answers.
+func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttle time.Duration, err error) {
+	x := &exchange{request: request, pooled: true}
+	clear(l.names)
+	var last string
+	for _, ask := range l.asks {
+		if p := ask.partition; p.Topic != last {
+			last, l.names[p.topicID] = p.Topic, p.Topic
+		}
+	}
+	_, x.byName = l.names[[16]byte{}]
+	l.session.describe(request, l.asks)
+
+	l.answers = l.answers[:0]
+	reply, err := l.node.do(l.ctx, x, longPoll+fetchTimeout)
+	response, _ := reply.(*kmsg.FetchResponse)
+	if l.session.follow(response) || err != nil {
+		return 0, err
+	}
+	defer x.frame.unref()
+	for _, t := range response.Topics {
+		for i := range t.Partitions {
+			id := record.TopicPartition{Topic: cmp.Or(t.Topic, l.names[t.TopicID]), Partition: t.Partitions[i].Partition}
+			l.answers = append(l.answers, newFetchAnswer(id, &t.Partitions[i], request.IsolationLevel == 1))
+		}
+	}
+	l.findOldest()
+	return time.Duration(response.ThrottleMillis) * time.Millisecond, kerr.ErrorForCode(response.ErrorCode)
+}
+
+// newFetchAnswer copies a partition's whole batches out of the reply, so that a
+// slow partition holds only its own.
+func newFetchAnswer(id record.TopicPartition, from *kmsg.FetchResponseTopicPartition, committedOnly bool) fetchAnswer {
+	a := fetchAnswer{id: id, end: from.HighWatermark, oldest: -1, err: kerr.ErrorForCode(from.ErrorCode)}
+	if committedOnly {
+		a.segment.aborts = newAborts(from.AbortedTransactions)
+		if a.held = from.LastStableOffset >= 0 && from.LastStableOffset < a.end; a.held {
+			a.end = from.LastStableOffset
+		}
+	}
+	whole := 0
+	for rest := from.RecordBatches; a.err == nil; {
+		batch, after, next, err := cutBatch(rest)
+		if batch == nil {
+			if whole == 0 {
+				a.err = err
+			}
+			break
+		}
+		rest, whole = after, whole+len(batch)
+		a.segment.next, a.largestBatch = next, max(a.largestBatch, len(batch))
+	}
+	if whole > 0 {
+		a.segment.buffer = copyToBuffer(from.RecordBatches[:whole])
+		a.segment.rest = a.segment.buffer.bytes
+	}
+	return a
+}
+
+// findOldest asks where the logs begin whose position was out of range.
+func (l *fetchLoop) findOldest() {
+	var ids []record.TopicPartition
+	for i := range l.answers {
+		if errors.Is(l.answers[i].err, kerr.OffsetOutOfRange) {
+			ids = append(ids, l.answers[i].id)
+		}
+	}
+	if len(ids) == 0 {
+		return
+	}
+	offsets, _ := l.cluster.listOffsets(l.ctx, ids, oldestOffset) // without one, the fetch is tried again
+	for i := range l.answers {
+		if offset, found := offsets[l.answers[i].id]; found {
+			l.answers[i].oldest = offset
+		}
+	}
+}
+
+// apply hands the answers to their partitions and queues them again. It returns
+// how long to pause, so that a broker with nothing to give is not asked in a tight loop.
+func (l *fetchLoop) apply(err error) (pause time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.session != nil {
+		l.queue.polling = false
+	}
+	now := time.Now()
+	fruitless := slices.ContainsFunc(l.asks, func(ask fetchAsk) bool { return ask.partition.behind })
+	for i := range l.answers {
+		a := &l.answers[i]
+		if p := l.partitions[a.id]; p != nil && p.fetchID == l.id {
+			p.fetchID = 0
+			fruitless = !l.applyAnswer(p, a, now) && fruitless
+		} else if a.segment.buffer != nil {
+			a.segment.buffer.unref()
+		}
+	}
+	clear(l.answers)
+	// The rest had nothing new, which a reply within a session does not spell out.
+	for _, ask := range l.asks {
+		if p := ask.partition; p.fetchID == l.id {
+			if p.fetchID = 0; err != nil {
+				l.failed(p, err)
+				continue
+			}
+			p.answered(now)
+			l.enlist(p)
+		}
+	}
+	if fruitless {
+		return shortPoll
+	}
+	return 0
+}
+
+// applyAnswer reports whether the answer brought the partition any further.
+func (l *fetchLoop) applyAnswer(p *Partition, a *fetchAnswer, now time.Time) bool {
+	log := l.cluster.monitor.Log
+	switch {
+	case a.oldest > p.fetchOffset:
+		log.Warn("retention removed records before they were delivered; going on from the oldest",
+			"topic", p.Topic, "partition", p.Partition, "from", p.fetchOffset, "to", a.oldest)
+		l.cluster.monitor.Metrics.Records.WithLabelValues(p.Topic, monitor.Expired).Add(float64(a.oldest - p.fetchOffset))
+		a.segment, a.end = segment{next: a.oldest}, max(p.end, a.oldest)
+	case a.oldest >= 0:
+		log.Warn("the position lies past the end of the log; starting again from its oldest record",
+			"topic", p.Topic, "partition", p.Partition, "position", p.fetchOffset)
+		p.abort(errRewind)
+		return true
+	case a.err != nil:
+		p.damagedAt = p.fetchOffset
+		l.failed(p, a.err)
+		return true
+	}
+
+	p.answered(now)
+	p.setEnd(a.end, a.held, now)
+	wasBehind, progress := p.behind, a.segment.next > p.fetchOffset
+	if progress {
+		if b := a.segment.buffer; b != nil {
+			b.onFree = l.freeFetched
+			l.used.Add(int64(cap(b.bytes)))
+			p.fetchedSize += cap(b.bytes)
+		}
+		p.fetched = append(p.fetched, a.segment)
+		p.fetchOffset, p.batchBytes, p.dry = a.segment.next, a.largestBatch, false
+		p.ready.raise()
+	} else {
+		if a.segment.buffer != nil {
+			a.segment.buffer.unref()
+		}
+		if wasBehind {
+			// Only the first partition of a reply gets a batch that is larger than it asked for.
+			p.batchBytes = 2 * l.share(p)
+		}
+	}
+	p.behind = p.fetchOffset < p.end
+	l.enlist(p)
+	return progress
+}
+
+// answered ends a fault of fetching. Damage ends only when the reader is past it.
+func (p *Partition) answered(now time.Time) {
+	p.endAt, p.failures = now, 0
+	if p.fault != nil && (!errors.Is(p.fault, errCorrupt) || p.position.Load() > p.damagedAt) {
+		p.fault = nil
+	}
+}
+
+func (s *fetchState) setEnd(end int64, held bool, now time.Time) {
+	if !held {
+		s.openSince = time.Time{}
+	} else if end != s.end || s.openSince.IsZero() {
+		s.openSince = now
+	}
+	s.end, s.endAt = end, now
+}

@@ -1,0 +1,118 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kafkapush/proxy/record"
+)
+
+// What listOffsets takes in place of a time.
+const (
+	newestOffset = -1
+	oldestOffset = -2
+)
+
+// byTopic groups partitions as Kafka's requests do.
+func byTopic(ids []record.TopicPartition) map[string][]int32 {
+	topics := map[string][]int32{}
+	for _, id := range ids {
+		topics[id.Topic] = append(topics[id.Topic], id.Partition)
+	}
+	return topics
+}
+
+// partitionsOf lists a topic's partitions.
+func (l *layout) partitionsOf(name string) []record.TopicPartition {
+	var ids []record.TopicPartition
+	if t := l.topics[name]; t != nil {
+		for i := range t.partitions {
+			ids = append(ids, record.TopicPartition{Topic: name, Partition: int32(i)})
+		}
+	}
+	return ids
+}
+
+// listOffsets finds each partition's first offset at or after a time in
+// milliseconds, or its end if there is none. With an error, it returns those that it found.
+func (c *Cluster) listOffsets(ctx context.Context, ids []record.TopicPartition, at int64) (map[record.TopicPartition]int64, error) {
+	if at < 0 {
+		return c.askLeaders(ctx, ids, at)
+	}
+	// The ends come first, so that a record written between the two requests is not passed over.
+	ends, endErr := c.askLeaders(ctx, ids, newestOffset)
+	offsets, err := c.askLeaders(ctx, ids, at)
+	for id, offset := range offsets {
+		if end, found := ends[id]; offset < 0 && found {
+			offsets[id] = end
+		} else if offset < 0 {
+			delete(offsets, id)
+		}
+	}
+	return offsets, errors.Join(endErr, err)
+}
+
+func (c *Cluster) askLeaders(ctx context.Context, ids []record.TopicPartition, at int64) (map[record.TopicPartition]int64, error) {
+	layout := c.layout.Load()
+	led := map[*node][]record.TopicPartition{}
+	for _, id := range ids {
+		leader := layout.leadership(id).leader
+		led[leader] = append(led[leader], id)
+	}
+
+	var (
+		mu      sync.Mutex
+		calls   sync.WaitGroup
+		offsets = map[record.TopicPartition]int64{}
+		failure error
+	)
+	for leader, ids := range led {
+		calls.Go(func() {
+			response, err := c.askLeader(ctx, leader, ids, at)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				failure = fmt.Errorf("%s: %w", ids[0], err)
+				return
+			}
+			for _, t := range response.Topics {
+				for _, p := range t.Partitions {
+					id := record.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+					if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+						failure = fmt.Errorf("%s: %w", id, err)
+					} else {
+						offsets[id] = p.Offset
+					}
+				}
+			}
+		})
+	}
+	calls.Wait()
+	if failure != nil {
+		c.refreshSoon()
+	}
+	return offsets, failure
+}
+
+func (c *Cluster) askLeader(ctx context.Context, leader *node, ids []record.TopicPartition, at int64) (*kmsg.ListOffsetsResponse, error) {
+	if leader == nil {
+		return nil, errNoLeader
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.ReplicaID, request.IsolationLevel = -1, isolationLevel(&c.settings)
+	for name, partitions := range byTopic(ids) {
+		t := kmsg.ListOffsetsRequestTopic{Topic: name}
+		for _, partition := range partitions {
+			p := kmsg.NewListOffsetsRequestTopicPartition()
+			p.Partition, p.Timestamp = partition, at
+			t.Partitions = append(t.Partitions, p)
+		}
+		request.Topics = append(request.Topics, t)
+	}
+	return call[*kmsg.ListOffsetsResponse](ctx, leader, request)
+}

@@ -1,0 +1,187 @@
+package broker
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"kafkapush/proxy/record"
+)
+
+// segment is the whole batches that one fetch brought for one partition.
+type segment struct {
+	buffer *buffer
+	rest   []byte // the batches that are not opened yet
+	aborts aborts
+	next   int64 // the offset after its last batch
+}
+
+// Partition is one partition's log, fetched ahead and read by one goroutine.
+type Partition struct {
+	record.TopicPartition
+	fetcher *fetcher
+	topicID [16]byte
+	ready   signal
+	owned   func() bool
+	abort   context.CancelCauseFunc // ends its reader
+
+	position atomic.Int64 // the lowest offset that is not finished
+
+	// The reader's own.
+	active   bool  // it has been read since it was last dropped
+	cursor   int64 // every record below it has been returned, or is not wanted
+	segment  segment
+	batch    batchReader
+	unpacked *buffer // what batch reads, if not the segment
+
+	fetchState // guarded by the fetcher's lock
+}
+
+// Ready fires when Read may have something new.
+func (p *Partition) Ready() <-chan struct{} { return p.ready }
+
+// Crowded reports that the memory for records is nearly used up.
+func (p *Partition) Crowded() bool { return p.fetcher.crowded() }
+
+// Owned reports whether the group certainly has not given the partition to another member.
+func (p *Partition) Owned() bool { return p.owned() }
+
+// Advance says that everything below an offset is finished, and may be committed.
+func (p *Partition) Advance(offset int64) { p.position.Store(offset) }
+
+// Drop discards what was fetched ahead, and fetches no more until the next Read.
+func (p *Partition) Drop() {
+	p.active = false
+	p.closeBatch()
+	p.closeSegment()
+	p.fetcher.pause(p)
+}
+
+// Read returns at most cap(dst) records from an offset on, without waiting for
+// Kafka. When nothing is at hand, Next is from.
+func (p *Partition) Read(from int64, dst []record.Record) record.Chunk {
+	if from < p.cursor {
+		p.Drop()
+	}
+	p.cursor = from
+	if !p.active {
+		p.active = true
+		p.fetcher.resume(p, from)
+	}
+
+	dst = dst[:0]
+	var lender *buffer // a chunk borrows from only one
+	var err error
+	for len(dst) < cap(dst) && err == nil {
+		if p.batch.NumRecords == 0 || p.batch.packed() {
+			var more bool
+			if more, err = p.advance(len(dst) > 0); !more {
+				break
+			}
+			continue
+		}
+		dst = dst[:len(dst)+1]
+		r := &dst[len(dst)-1]
+		if err = p.batch.read(r); err != nil || r.Offset < p.cursor {
+			*r = record.Record{}
+			dst = dst[:len(dst)-1]
+			continue
+		}
+		p.cursor = r.Offset + 1
+		if lender == nil {
+			if lender = p.unpacked; lender == nil {
+				lender = p.segment.buffer
+			}
+			lender.refs++
+		}
+	}
+	if err != nil {
+		p.closeBatch()
+		p.closeSegment()
+		p.fetcher.damaged(p, p.cursor, err)
+	}
+	chunk := record.Chunk{Records: dst, Next: p.cursor}
+	if lender != nil {
+		chunk.Release = lender.release
+	}
+	return chunk
+}
+
+// advance takes one step towards the next readable record, and reports whether
+// it could. With sameBuffer, it takes none that leads into another buffer.
+func (p *Partition) advance(sameBuffer bool) (bool, error) {
+	if p.batch.packed() {
+		if sameBuffer {
+			return false, nil
+		}
+		var err error
+		p.unpacked, err = p.fetcher.unpack(p)
+		return p.unpacked != nil, err
+	}
+
+	// Compaction may have removed the records at a batch's end.
+	p.cursor = max(p.cursor, p.batch.next)
+	wasUnpacked := p.unpacked != nil
+	p.closeBatch()
+	if len(p.segment.rest) == 0 {
+		p.cursor = max(p.cursor, p.segment.next)
+		p.closeSegment()
+		if sameBuffer {
+			return false, nil
+		}
+		var found bool
+		p.segment, found = p.fetcher.nextSegment(p, p.cursor)
+		return found, nil
+	}
+	if wasUnpacked && sameBuffer {
+		return false, nil
+	}
+
+	// The fetcher has cut these batches once already, so they are whole.
+	batch, rest, next, _ := cutBatch(p.segment.rest)
+	p.segment.rest = rest
+	var err error
+	if p.batch, err = openBatch(batch, next); err != nil {
+		return false, err
+	}
+	if p.segment.aborts.hides(&p.batch) || next <= p.cursor {
+		p.batch = batchReader{next: next}
+	}
+	return true, nil
+}
+
+func (p *Partition) closeBatch() {
+	if p.unpacked != nil {
+		p.unpacked.unref()
+	}
+	p.batch, p.unpacked = batchReader{}, nil
+}
+
+func (p *Partition) closeSegment() {
+	if p.segment.buffer != nil {
+		p.segment.buffer.unref()
+	}
+	p.segment = segment{}
+}
+
+// fetchState is what the fetcher knows of a partition.
+type fetchState struct {
+	paused      bool
+	dry         bool   // its reader has found nothing to read
+	listed      bool   // in a broker's queue, or waiting for a timer to put it in one
+	fetchID     uint64 // of the request that it is in; 0 for none
+	fetchOffset int64
+	fetched     []segment
+	fetchedSize int
+	behind      bool // the broker has more than we have fetched
+	batchBytes  int  // about what its next batch needs
+	failures    int
+
+	end        int64 // the offset after the last record that may be read
+	endAt      time.Time
+	openSince  time.Time // since when an open transaction has kept end where it is
+	drySince   time.Time
+	fault      error
+	faultSince time.Time
+	damagedAt  int64 // the offset that errCorrupt is about
+}

@@ -1,0 +1,63 @@
+package broker
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"strings"
+
+	"kafkapush/proxy/record"
+)
+
+// A commit's metadata holds the records that are finished beyond its offset. Its
+// format is stored by users, and described in docs/guarantees.md.
+const (
+	aheadPrefix = "kafkapush:1:"
+	// maxAheadBytes keeps the text under the brokers' default limit of 4,096.
+	maxAheadBytes = 3040
+)
+
+// encodeAhead leaves out the spans that do not fit; their records are then repeated.
+func encodeAhead(p record.Progress) string {
+	if len(p.Ahead) == 0 {
+		return ""
+	}
+	raw, last := binary.AppendUvarint(nil, uint64(p.Offset)), p.Offset
+	for _, span := range p.Ahead {
+		if len(raw) > maxAheadBytes {
+			break
+		}
+		raw = binary.AppendUvarint(binary.AppendUvarint(raw, uint64(span.From-last)), uint64(span.To-span.From))
+		last = span.To
+	}
+	return aheadPrefix + base64.RawStdEncoding.EncodeToString(raw)
+}
+
+// decodeAhead ignores metadata that is another client's, or that a tool has
+// copied to a different offset: at worst records are repeated.
+func decodeAhead(offset int64, metadata string) []record.Span {
+	text, ours := strings.CutPrefix(metadata, aheadPrefix)
+	raw, err := base64.RawStdEncoding.DecodeString(text)
+	if !ours || err != nil {
+		return nil
+	}
+	var numbers []int64
+	for len(raw) > 0 {
+		number, n := binary.Uvarint(raw)
+		if n <= 0 || int64(number) < 0 {
+			return nil
+		}
+		numbers, raw = append(numbers, int64(number)), raw[n:]
+	}
+	if len(numbers)%2 == 0 || numbers[0] != offset {
+		return nil
+	}
+	var spans []record.Span
+	for i, last := 1, offset; i < len(numbers); i += 2 {
+		span := record.Span{From: last + numbers[i], To: last + numbers[i] + numbers[i+1]}
+		if span.From < last || span.To <= span.From {
+			return nil
+		}
+		spans, last = append(spans, span), span.To
+	}
+	return spans
+}
