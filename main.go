@@ -1,0 +1,51 @@
+// Command kafkapush pushes Kafka records to a webhook, and takes records for Kafka on POST /produce.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"kafkapush/proxy"
+)
+
+// version is stamped in by the linker for a release.
+var version = "dev"
+
+var commands = map[string]func(context.Context, proxy.Invocation) error{
+	"":        proxy.Run,
+	"dev":     proxy.Dev,
+	"health":  proxy.Health,
+	"help":    proxy.Help,
+	"h":       proxy.Help,
+	"version": proxy.Version,
+}
+
+func main() {
+	call := proxy.Invocation{Environ: os.Environ(), Stdout: os.Stdout, Stderr: os.Stderr, Version: version}
+	var name string
+	if len(os.Args) > 1 {
+		name, call.Args = os.Args[1], os.Args[2:]
+	}
+	command := commands[strings.ToLower(strings.TrimLeft(name, "-"))]
+	if command == nil {
+		fmt.Fprintf(os.Stderr, "kafkapush: there is no command %q; `kafkapush help` lists them\n", name)
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	err := command(ctx, call)
+	stop()
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "kafkapush:", err)
+	if errors.As(err, new(proxy.UsageError)) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}

@@ -1,0 +1,106 @@
+package proxy
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/devbroker"
+)
+
+const devTopic = "demo"
+
+// Dev runs on an in-memory broker, to try kafkapush or a handler with nothing else set up.
+func Dev(ctx context.Context, call Invocation) error {
+	env := slices.DeleteFunc(slices.Clone(call.Environ), func(entry string) bool { return strings.HasPrefix(entry, "KAFKA_") })
+	get := func(name string) (value string) {
+		for _, entry := range env {
+			if text, found := strings.CutPrefix(entry, name+"="); found {
+				value = strings.TrimSpace(text)
+			}
+		}
+		return value
+	}
+	fill := func(name, value string) {
+		if get(name) == "" {
+			env = append(slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }), name+"="+value)
+		}
+	}
+
+	fill("PRODUCE_TOPICS", devTopic)
+	topics := strings.FieldsFunc(devTopic+","+get("PRODUCE_TOPICS")+","+get("DEAD_LETTER_TOPIC"), func(r rune) bool { return r == ',' || r == ' ' })
+	topics = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(topics))), func(name string) bool { return !config.ValidTopic(name) })
+	kafka, err := devbroker.Start(1, topics...)
+	if err != nil {
+		return err
+	}
+	defer kafka.Close()
+	fill("KAFKA_BROKERS", kafka.Addr())
+	fill("KAFKA_TOPICS", devTopic)
+	fill("KAFKA_GROUP", "dev")
+	fill("LOG_FORMAT", config.LogText)
+	fill("LISTEN_HOST", "127.0.0.1")
+
+	// The curl line shows a token only if it is made up here, since a given one is a secret.
+	var authorization string
+	host := strings.Trim(get("LISTEN_HOST"), "[]")
+	switch ip, _ := netip.ParseAddr(host); {
+	case get("PRODUCE_TOKEN") != "" || get("PRODUCE_TOKEN_FILE") != "":
+		authorization = ` -H "Authorization: Bearer $PRODUCE_TOKEN"`
+	case ip.IsLoopback() || strings.EqualFold(host, "localhost"):
+		fill("PRODUCE_AUTH", config.AuthNone)
+	case !strings.EqualFold(get("PRODUCE_AUTH"), config.AuthNone):
+		fill("PRODUCE_TOKEN", rand.Text())
+		authorization = " -H 'Authorization: Bearer " + get("PRODUCE_TOKEN") + "'"
+	}
+
+	if get("WEBHOOK_URL") == "" && get("WEBHOOK_URL_FILE") == "" {
+		url, stop, err := startPrinter(call.Stdout)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		fill("WEBHOOK_URL", url)
+	}
+
+	call.Environ = env
+	return serve(ctx, call, func(addr net.Addr) {
+		at := addr.(*net.TCPAddr)
+		if at.IP.IsUnspecified() {
+			at = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: at.Port}
+		}
+		fmt.Fprintf(call.Stdout, "\nAn in-memory Kafka runs at %s, with the topic %q. Send it a record:\n\n"+
+			`  curl http://%s/produce%s -d '{"topic":"%s","key":"c-7","value":{"total":12.50}}'`+"\n\n",
+			kafka.Addr(), devTopic, at, authorization, devTopic)
+	})
+}
+
+// startPrinter runs a webhook that prints each request's body.
+func startPrinter(out io.Writer) (url string, stop func(), err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", nil, err
+	}
+	printer := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprintf(out, "delivered: %s\n", strings.Map(func(c rune) rune {
+			if unicode.IsControl(c) {
+				return ' ' // a record must not drive the terminal
+			}
+			return c
+		}, string(body)))
+	})}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = printer.Serve(listener) }) // it ends only by stop
+	return "http://" + listener.Addr().String(), func() { printer.Close(); serving.Wait() }, nil
+}

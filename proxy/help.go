@@ -1,0 +1,32 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"kafkapush/proxy/config"
+)
+
+const usage = `kafkapush pushes Kafka records to a webhook, and takes records on POST /produce.
+
+Commands:
+  kafkapush           Run, with the settings below.
+  kafkapush dev       Run on an in-memory Kafka, and print a curl line to try.
+  kafkapush health    Ask the running process's /health; exit 0 or 1.
+  kafkapush help      Show this.
+  kafkapush version   Show the build.
+
+`
+
+// Help prints the commands, and every setting with its default.
+func Help(_ context.Context, call Invocation) error {
+	_, err := fmt.Fprint(call.Stdout, usage, config.Help())
+	return err
+}
+
+// Version prints the build.
+func Version(_ context.Context, call Invocation) error {
+	_, err := fmt.Fprintf(call.Stdout, "kafkapush %s (%s, %s/%s)\n", call.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
+}
