@@ -16,7 +16,8 @@ import (
 
 const proxyFix = "check HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
 
-// LoginError says that there were no credentials to send, or that a proxy did not let us through.
+// LoginError says that a request could not have reached its handler: there were no
+// credentials to send, a proxy did not let it through, or the port expects TLS.
 // Its texts hold no secret, and stay the same while the fault does.
 type LoginError struct {
 	Cause, Fix string

@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/tls"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -140,7 +142,27 @@ func (t *transport) sendAsItIs(req *http.Request) (*http.Response, error) {
 	if old, now := t.pool.Load(), t.tls.current(); old.from != now && t.pool.CompareAndSwap(old, t.newPool(now)) {
 		old.CloseIdleConnections()
 	}
-	return t.pool.Load().RoundTrip(req)
+	reply, err := t.pool.Load().RoundTrip(req)
+	if err == nil && reply.StatusCode == http.StatusBadRequest && reply.Close && reply.TLS == nil && asksForTLS(reply) {
+		_ = reply.Body.Close()
+		return nil, &LoginError{Cause: "the port expects TLS", Fix: "start " + t.endpoint.Prefix + "URL with https://"}
+	}
+	return reply, err
+}
+
+// How Go, nginx and load balancers like it, Tomcat and Apache answer plain HTTP on a TLS port.
+var wantsTLS = regexp.MustCompile(`^(Client sent an HTTP request to an HTTPS server|<html>\s*<head><title>400 The plain HTTP request` +
+	`|Bad Request\s+This combination of host and port requires TLS|(?s:<!DOCTYPE.*Reason: You're speaking plain HTTP))`)
+
+// asksForTLS tells that 400 from one that rejects a record. It leaves the body whole.
+func asksForTLS(reply *http.Response) bool {
+	body := bufio.NewReaderSize(reply.Body, 512)
+	reply.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, reply.Body}
+	start, _ := body.Peek(body.Size())
+	return wantsTLS.Match(start)
 }
 
 func (t *transport) newPool(from *tls.Config) *pool {
