@@ -103,7 +103,11 @@ func (m *meter) sample() sample {
 	if len(m.waits) > 0 {
 		figures[medianLatency], figures[p99Latency] = quantile(m.waits, 0.5), quantile(m.waits, 0.99)
 	}
-	return sample{figures: figures}
+	s := sample{figures: figures}
+	if wall < 0.2 {
+		s.note = "too short to trust"
+	}
+	return s
 }
 
 func milliseconds(d time.Duration) float64 { return 1000 * d.Seconds() }

@@ -120,7 +120,7 @@ func printGroup(out io.Writer, results []result) {
 	for _, m := range metrics {
 		details[0] = append(details[0], m.unit)
 	}
-	details[0] = append(details[0], "Faults")
+	details[0] = append(details[0], "Notes")
 	for _, r := range results {
 		for _, t := range r.targets {
 			verdicts = append(verdicts, r.verdict(t))
@@ -192,9 +192,16 @@ func (b *bench) printSetup(t testenv.T) {
 	case "embedded":
 		broker = "the embedded broker"
 	}
+	command := "go run ./testenv/bench"
+	for _, arg := range os.Args[1:] {
+		if strings.ContainsAny(arg, " |()*$?[\\") {
+			arg = "'" + arg + "'"
+		}
+		command += " " + strings.ReplaceAll(arg, "|", `\|`)
+	}
 	lines := [][]string{
 		{"Set-up", ""},
-		{"Command", "`" + strings.ReplaceAll(strings.Join(append([]string{"go run ./testenv/bench"}, os.Args[1:]...), " "), "|", `\|`) + "`"},
+		{"Command", "`" + command + "`"},
 		{"Machine", fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s", cpus[0].ModelName, len(b.cpus), float64(*memory.MemTotal)/(1<<20), strings.TrimSpace(string(kernel)))},
 		{"Method", fmt.Sprintf("medians of %d; the program on one core, the webhook and callers on the others", b.runs)},
 		{"Kafka", broker},
@@ -208,6 +215,6 @@ func (b *bench) printSetup(t testenv.T) {
 
 func describeBuild(t testenv.T, path string) string {
 	info, err := buildinfo.ReadFile(path)
-	require.NoError(t, err)
+	require.NoError(t, err, "%s must be a Go binary", path)
 	return info.Main.Version + ", " + info.GoVersion
 }

@@ -140,9 +140,9 @@ var mainRows = []row{{
 
 var codecRows = []row{
 	decoding("registry Avro, 200 B", shape{records: 1_000_000, encoding: registryAvro}),
-	decoding("registry Avro, 8 KB", shape{records: 40_000, size: 8000, encoding: registryAvro}),
-	decoding("registry Protobuf, 200 B", shape{records: 600_000, encoding: registryProtobuf}),
-	decoding("registry Protobuf, 8 KB", shape{records: 24_000, size: 8000, encoding: registryProtobuf}),
+	decoding("registry Avro, 8 KB", shape{records: 100_000, size: 8000, encoding: registryAvro}),
+	decoding("registry Protobuf, 200 B", shape{records: 1_000_000, encoding: registryProtobuf}),
+	decoding("registry Protobuf, 8 KB", shape{records: 60_000, size: 8000, encoding: registryProtobuf}),
 }
 
 func decoding(name string, data shape) row {
@@ -168,7 +168,7 @@ var scaleRows = []row{
 	tenfold("batch size", side{env: env{"BATCH_MAX_RECORDS": "1000"}}),
 	{
 		// On a machine with two cores, the second also runs the webhook and the broker, so the work is one that spares them.
-		name: "two cores", data: shape{records: 40_000, size: 8000, headers: 2, encoding: registryAvro},
+		name: "two cores", data: shape{records: 1_000_000, headers: 2, encoding: registryProtobuf}, env: env{"BATCH_MAX_RECORDS": "500"},
 		sides:   []side{{name: "two cores", cores: 2}, {name: "one core"}},
 		targets: []target{{metric: perSecond}},
 	},

@@ -51,7 +51,7 @@ func (t *trial) judge(s sample, faults string) sample {
 	if t.side.peer == nil {
 		require.Empty(t, faults, "%s, %s", t.row.id(), t.side.name)
 	}
-	s.note = faults
+	s.note = cmp.Or(faults, s.note)
 	return s
 }
 
