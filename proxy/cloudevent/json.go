@@ -118,10 +118,8 @@ func (e *Event) AppendJSON(dst []byte, binary bool) []byte {
 		separator = ','
 		if a.Bare {
 			dst = append(dst, a.Value...)
-		} else if quoted, err := jsontext.AppendQuote(dst, a.Value); err == nil {
-			dst = quoted
 		} else {
-			dst = codec.AppendBase64(dst, a.Value)
+			dst, _ = codec.AppendText(dst, a.Value) // base64 is the specification's form for a binary attribute
 		}
 	}
 	if e.Data == nil {

@@ -42,14 +42,7 @@ type given struct {
 func (r *request) readRecords() error {
 	r.arena = slices.Grow(r.arena, len(r.body))
 	r.startJSON()
-	err := r.readTopLevel()
-	if err == nil {
-		return nil
-	}
-	if syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err); isSyntax {
-		return r.explainSyntax(syntax)
-	}
-	return err
+	return r.explainSyntax(r.readTopLevel())
 }
 
 // startJSON points the decoder at the body.
@@ -61,8 +54,12 @@ func (r *request) startJSON() {
 	r.decoder.Reset(&r.input, jsontext.AllowDuplicateNames(true))
 }
 
-func (r *request) explainSyntax(syntax *jsontext.SyntacticError) error {
+// explainSyntax rewords the decoder's errors, and passes others on.
+func (r *request) explainSyntax(err error) error {
+	syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
 	switch {
+	case !isSyntax:
+		return err
 	case bytes.HasPrefix(r.body, []byte{0x1f, 0x8b}):
 		return errors.New("the body is gzip: send the header Content-Encoding: gzip")
 	case bytes.HasPrefix(r.body, []byte{0xff, 0xfe}), bytes.IndexByte(r.body[:min(len(r.body), 4)], 0) >= 0:

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"kafkapush/codec"
 	"kafkapush/proxy/broker"
 	"kafkapush/proxy/cloudevent"
@@ -118,7 +116,7 @@ func (r *request) encodeKey(text []byte) (key []byte, err error) {
 	if !r.Key.Structured() {
 		return text, nil
 	}
-	if jsontext.Value(text).IsValid() {
+	if codec.IsJSON(text) && string(text) != "null" {
 		if key, err = r.encode(r.Key, text); err == nil {
 			return key, nil
 		}
@@ -213,5 +211,5 @@ func (r *request) readEventBatch(m broker.Message) error {
 	if err == nil && len(bytes.TrimSpace(r.body[r.decoder.InputOffset():])) > 0 {
 		return errors.New("there is more after the list of CloudEvents")
 	}
-	return err
+	return r.explainSyntax(err)
 }
