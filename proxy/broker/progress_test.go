@@ -1,0 +1,47 @@
+package broker
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"kafkapush/proxy/record"
+)
+
+// Users' commits hold this text, so it must go on being read.
+func TestCommitMetadataVersion1(t *testing.T) {
+	const stored = "kafkapush:1:6AcBBAOsAg"
+	progress := record.Progress{Offset: 1000, Ahead: []record.Span{{From: 1001, To: 1005}, {From: 1008, To: 1308}}}
+
+	assert.Equal(t, stored, encodeAhead(progress))
+	assert.Equal(t, progress.Ahead, decodeAhead(1000, stored))
+	assert.Empty(t, decodeAhead(999, stored), "copied to another offset")
+	assert.Empty(t, decodeAhead(1000, "6AcBBAOsAg"), "another client's")
+	assert.Empty(t, encodeAhead(record.Progress{Offset: 1000}))
+}
+
+func TestCommitMetadataKeepsTheSpansThatFit(t *testing.T) {
+	var progress record.Progress
+	for i := range int64(5000) {
+		progress.Ahead = append(progress.Ahead, record.Span{From: 2*i + 1, To: 2*i + 2})
+	}
+
+	text := encodeAhead(progress)
+
+	kept := decodeAhead(0, text)
+	assert.LessOrEqual(t, len(text), 4096)
+	assert.Greater(t, len(kept), 1400)
+	assert.Equal(t, progress.Ahead[:len(kept)], kept)
+}
+
+func FuzzCommitMetadata(f *testing.F) {
+	f.Add(int64(1000), "kafkapush:1:6AcBBAOsAg")
+	f.Fuzz(func(t *testing.T, offset int64, text string) {
+		for _, span := range decodeAhead(offset, text) {
+			require.GreaterOrEqual(t, span.From, offset)
+			require.Greater(t, span.To, span.From)
+			offset = span.To
+		}
+	})
+}
