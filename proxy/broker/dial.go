@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -81,10 +82,31 @@ func (d *dialer) dial(ctx context.Context, network, addr string) (net.Conn, erro
 	return sessionConn{conn, s}, nil
 }
 
+// How far a connection got. A broker that dislikes it often just hangs up, and then this is the only clue.
+var (
+	errInHandshake = errors.New("in the TLS handshake")
+	errInGreeting  = errors.New("in the first request")
+	errInLogin     = errors.New("in the login")
+	errWantsTLS    = errors.New("the port expects TLS")
+)
+
+// stepTimeout lets a step that hangs report itself before the request that waits for it gives up.
+const stepTimeout = requestTimeout * 3 / 4
+
 func (d *dialer) greet(ctx context.Context, conn net.Conn, s *session) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if secure, ok := conn.(*tls.Conn); ok {
+		if err := secure.HandshakeContext(ctx); err != nil {
+			return fmt.Errorf("%w: %w", errInHandshake, err)
+		}
+	}
 	x := &exchange{request: kmsg.NewPtrApiVersionsRequest()}
 	if err := x.run(conn, s); err != nil {
-		return err
+		if s.head[0] == 21 && s.head[1] == 3 { // the start of a TLS alert
+			return errWantsTLS
+		}
+		return fmt.Errorf("%w: %w", errInGreeting, err)
 	}
 	versions := x.response.(*kmsg.ApiVersionsResponse)
 	s.versions = map[kmsg.Key]int16{}
@@ -103,19 +125,20 @@ func (d *dialer) logIn(ctx context.Context, conn net.Conn, s *session) error {
 		return err
 	}
 	if handshake := x.response.(*kmsg.SASLHandshakeResponse); handshake.ErrorCode != 0 {
-		return fmt.Errorf("%w (the broker offers: %s)", kerr.ErrorForCode(handshake.ErrorCode), strings.Join(handshake.SupportedMechanisms, ", "))
+		return &loginRefusal{kerr.ErrorForCode(handshake.ErrorCode), strings.Join(handshake.SupportedMechanisms, ", ")}
 	}
 
 	steps, message, err := d.mechanism.Start(ctx)
+	first := string(message)
 	for done := false; !done && err == nil; {
 		sentAt := time.Now()
 		x = &exchange{request: &kmsg.SASLAuthenticateRequest{SASLAuthBytes: message}}
 		if err := x.run(conn, s); err != nil {
-			return fmt.Errorf("%w: %w", errLoginCut, err)
+			return fmt.Errorf("%w: %w", errInLogin, err)
 		}
 		reply := x.response.(*kmsg.SASLAuthenticateResponse)
-		if err := kerr.ErrorForCode(reply.ErrorCode); err != nil {
-			return err
+		if reply.ErrorCode != 0 {
+			return &loginRefusal{kerr.ErrorForCode(reply.ErrorCode), plainWords(reply.ErrorMessage, first)}
 		}
 		if lifetime := time.Duration(reply.SessionLifetimeMillis) * time.Millisecond; lifetime > 0 {
 			s.retireAt = sentAt.Add(lifetime * 3 / 4)
@@ -125,7 +148,30 @@ func (d *dialer) logIn(ctx context.Context, conn net.Conn, s *session) error {
 	return err
 }
 
-var errLoginCut = errors.New("the connection ended during the login")
+// loginRefusal is a broker's no, with the mechanisms that it offers or its reason.
+type loginRefusal struct {
+	code   error
+	detail string
+}
+
+func (r *loginRefusal) Error() string { return r.code.Error() }
+func (r *loginRefusal) Unwrap() error { return r.code }
+
+var plainWord = regexp.MustCompile(`^[A-Za-z_']{1,20}$`)
+
+// plainWords keeps of a broker's reason only what can be neither a request's id nor an echo of what we sent.
+func plainWords(reason *string, sent string) string {
+	if reason == nil {
+		return ""
+	}
+	var words []string
+	for word := range strings.FieldsFuncSeq(*reason, func(r rune) bool { return strings.ContainsRune(" \r\n:,.{}\"", r) }) {
+		if plainWord.MatchString(word) && (len(word) < 4 || !strings.Contains(sent, word)) {
+			words = append(words, word)
+		}
+	}
+	return strings.Join(words[:min(len(words), 24)], " ")
+}
 
 // retired reports that the connection must take no more requests: the broker
 // closes one whose login has ended, and fails the request on it. With probe it

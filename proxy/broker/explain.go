@@ -1,7 +1,10 @@
 package broker
 
 import (
+	"context"
 	"errors"
+	"net"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,16 +17,30 @@ import (
 
 // explainCluster is for a failure to reach or log in to any broker.
 func explainCluster(err error, settings config.Kafka) (cause, fix string) {
-	switch {
-	case errors.Is(err, kerr.SaslAuthenticationFailed), errors.Is(err, errLoginCut):
-		return "the broker refused the login", "check KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and KAFKA_SASL_MECHANISM"
-	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
-		return err.Error(), "check KAFKA_SASL_MECHANISM and the port in KAFKA_BROKERS"
-	case errors.Is(err, errNotKafka) && !settings.UseTLS:
-		return err.Error(), "check the port in KAFKA_BROKERS; if it expects TLS, set KAFKA_TLS=true"
+	if refusal, ok := errors.AsType[*loginRefusal](err); ok {
+		return explainRefusal(refusal, settings)
 	}
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return "Kafka answers " + code.Message, "see the brokers' logs; this is retried"
+	}
+	const port = "check the port in KAFKA_BROKERS"
+	hungUp := credentials.HungUp(err)
+	switch {
+	case errors.Is(err, errWantsTLS):
+		return err.Error(), "set KAFKA_TLS=true, or " + port
+	case errors.Is(err, errNotKafka):
+		return errNotKafka.Error(), port
+	case errors.Is(err, errInHandshake) && (hungUp || errors.Is(err, context.DeadlineExceeded)):
+		return "the broker did not finish the TLS handshake", port + "; if it has no TLS, set KAFKA_TLS=false"
+	case hungUp && errors.Is(err, errInGreeting) && settings.UseTLS:
+		return "the broker closed the connection after the TLS handshake, as for a client certificate that it does not take",
+			"put a current one that it trusts in KAFKA_TLS_CERT_FILE and KAFKA_TLS_KEY_FILE"
+	case hungUp && errors.Is(err, errInGreeting):
+		return "the broker closed the connection at once, as when it is starting or expects TLS", port + "; if it has TLS, set KAFKA_TLS=true"
+	case hungUp && errors.Is(err, errInLogin):
+		return "the broker closed the connection during the login", loginFix(settings)
+	case hungUp && settings.SASL.Mechanism == "":
+		return "the broker closed the connection, as when it stops or expects a login", "if this lasts, set KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD, or another KAFKA_SASL_MECHANISM"
 	}
 	if cause, fix = credentials.Explain(err, "KAFKA_"); fix == "" {
 		fix = "check KAFKA_BROKERS; this is retried"
@@ -31,10 +48,37 @@ func explainCluster(err error, settings config.Kafka) (cause, fix string) {
 	return cause, fix
 }
 
+func explainRefusal(refusal *loginRefusal, settings config.Kafka) (cause, fix string) {
+	switch {
+	case errors.Is(refusal, kerr.UnsupportedSaslMechanism):
+		return "the broker does not offer this kind of login, only " + refusal.detail, "set KAFKA_SASL_MECHANISM to match, or check the port in KAFKA_BROKERS"
+	case errors.Is(refusal, kerr.IllegalSaslState):
+		return "the port takes no SASL login", "unset KAFKA_SASL_* and KAFKA_OAUTH_*, or check the port in KAFKA_BROKERS"
+	}
+	return strings.TrimSuffix("the broker refused the login: "+refusal.detail, ": "), loginFix(settings)
+}
+
+func loginFix(settings config.Kafka) string {
+	switch mechanism := settings.SASL.Mechanism; {
+	case mechanism == config.SASLMSKIAM:
+		return "KAFKA_SASL_MECHANISM=aws-msk-iam needs a role that may kafka-cluster:Connect to this cluster, in " + settings.SASL.AWSRegion
+	case mechanism == config.SASLGCP:
+		return "KAFKA_SASL_MECHANISM=gcp needs an account with roles/managedkafka.client"
+	case settings.OAuth.Token.IsSet():
+		return "check that " + settings.OAuth.Token.Name() + " has not expired, and KAFKA_OAUTH_EXTENSIONS"
+	case mechanism == config.SASLOAuthBearer:
+		return "check that the broker trusts the issuer at KAFKA_OAUTH_TOKEN_URL, and KAFKA_OAUTH_SCOPE, KAFKA_OAUTH_AUDIENCE and KAFKA_OAUTH_EXTENSIONS"
+	}
+	return "check KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and KAFKA_SASL_MECHANISM"
+}
+
 // explainBroker is for one broker of a cluster that answers otherwise.
 func explainBroker(err error, settings config.Kafka) (cause, fix string) {
-	cause, _ = explainCluster(err, settings)
-	return cause, "if that broker is up, its advertised.listeners names an address that cannot be reached from here"
+	cause, fix = explainCluster(err, settings)
+	if _, network := errors.AsType[net.Error](err); network && !credentials.IsLoginError(err) && !credentials.HungUp(err) {
+		fix = "if that broker is up, its advertised.listeners names an address that cannot be reached from here"
+	}
+	return cause, fix
 }
 
 // explainRead is for a topic or partition that cannot be read.

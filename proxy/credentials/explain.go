@@ -34,6 +34,11 @@ func IsLoginError(err error) bool {
 	return ok || tlsAlert(err) != ""
 }
 
+// HungUp reports whether the other side closed the connection.
+func HungUp(err error) bool {
+	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
 // What differs from one attempt to the next, or quotes the other side.
 var unstable = regexp.MustCompile(`(read|write) tcp \S+: |stream ID \d+; |LastStreamID=\d+, |[ ,:]*(debug=)?["'].*`)
 
@@ -92,7 +97,7 @@ func describe(err error, prefix string) (cause, fix string) {
 		return "cannot connect to " + op.Addr.String() + ": " + errno.Error(), reachable
 	case timedOut:
 		return "no answer in time", reachable
-	case errno == syscall.ECONNRESET, errno == syscall.EPIPE, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+	case HungUp(err):
 		return "the server closed the connection", "see the server's log"
 	}
 	return "", ""

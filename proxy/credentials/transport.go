@@ -29,10 +29,12 @@ type transport struct {
 	endpoint config.Endpoint
 	maxConns int
 	tls      *TLS
-	send     func(*http.Request) (*http.Response, error)
+	send     sender
 	pool     atomic.Pointer[pool]
 	headers  atomic.Pointer[fixedHeaders]
 }
+
+type sender func(*http.Request) (*http.Response, error)
 
 // pool is the connections made with one version of the TLS files.
 type pool struct {
@@ -108,7 +110,7 @@ func (t *transport) fixedHeaders() http.Header {
 	return header
 }
 
-func withLogin[T any](t *transport, source *Source[T], apply func(*http.Request, T) error) func(*http.Request) (*http.Response, error) {
+func withLogin[T any](t *transport, source *Source[T], apply func(*http.Request, T) error) sender {
 	return func(req *http.Request) (*http.Response, error) {
 		lease, err := source.Get(req.Context())
 		if err == nil {
