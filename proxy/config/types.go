@@ -25,11 +25,15 @@ func (s *Start) EnvDecode(text string) error {
 	case "latest":
 		*s = Start{Latest: true}
 	default:
-		at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1))
+		stamp := strings.Replace(strings.ToUpper(text), " ", "T", 1)
+		at, err := time.Parse(time.RFC3339, stamp)
+		if err != nil {
+			at, err = time.Parse("2006-01-02T15:04:05Z0700", stamp) // as `date +%FT%T%z` prints it
+		}
 		if err != nil || at.Unix() < 0 {
 			return fmt.Errorf("%q is not earliest, latest or a time with its zone, such as 2027-01-02T10:00:00Z", text)
 		}
-		*s = Start{At: at}
+		*s = Start{At: at.UTC()}
 	}
 	return nil
 }

@@ -55,6 +55,10 @@ func (s setting) tidy(text string) string {
 // check returns tidy text in the form that go-envconfig decodes, or says what is wrong with it.
 // Its errors quote the text only where that cannot be a secret.
 func (s setting) check(text string) (string, error) {
+	freeText := s.kind == kindPassword || s.kind == kindPEM || s.kind == kindSchema || strings.HasPrefix(text, "{")
+	if !freeText && inlineComment.MatchString(text) {
+		return "", errors.New("ends in a # comment, which needs a line of its own")
+	}
 	if decoder, ok := reflect.New(s.field.Type()).Interface().(envconfig.Decoder); ok {
 		return text, decoder.EnvDecode(text)
 	}
@@ -76,7 +80,7 @@ func (s setting) check(text string) (string, error) {
 		return text, err
 	case kindToken:
 		if !httpguts.ValidHeaderFieldValue(text) {
-			return "", errors.New("holds a line break or another control character")
+			return "", errControl
 		}
 	}
 	switch s.field.Interface().(type) {
@@ -92,14 +96,18 @@ func (s setting) check(text string) (string, error) {
 		_, err := regexp.Compile(text)
 		return text, err
 	case string:
-		if s.kind != kindSchema && (strings.ContainsFunc(text, unicode.IsControl) || strings.Contains(text, " #")) {
-			return "", errors.New("holds a control character or a # comment; a comment needs a line of its own")
+		if !freeText && strings.ContainsFunc(text, unicode.IsControl) {
+			return "", errControl
 		}
 	}
 	return text, nil
 }
 
-var aliases = map[string]string{"byte-array": CodecBytes, "warning": "warn"}
+var (
+	inlineComment = regexp.MustCompile(`\s#`)
+	errControl    = errors.New("holds a line break or another control character")
+	aliases       = map[string]string{"byte-array": CodecBytes, "warning": "warn"}
+)
 
 func checkChoice(text string, choices []string) (string, error) {
 	dashed := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "_", "-") }
