@@ -139,6 +139,9 @@ func (c *Consumer) reconcile() {
 		switch {
 		case h.partition != nil && (h.lost || remade):
 			h.partition.abort(nil)
+		case h.partition != nil && !h.revokedAt.IsZero() && time.Since(h.revokedAt) > c.cluster.settings.RebalanceTimeout:
+			c.cluster.monitor.Log.Warn("cancelling a request, as KAFKA_REBALANCE_TIMEOUT has passed", "topic", id.Topic, "partition", id.Partition)
+			h.partition.abort(nil)
 		case h.partition != nil && !h.revokedAt.IsZero():
 			h.stop()
 		case h.partition != nil, h.lost:
