@@ -66,7 +66,7 @@ func TestRepeatedCutsLeakNothing(t *testing.T) {
 func TestConnectionsThatGoSilentAreReplaced(t *testing.T) {
 	s := newScene(t, 3)
 	relay := s.kafka.Relay()
-	p := s.start(relay.Env(), s.kafka.ProduceEnv(s.topic), testenv.Sized(testenv.Env{"KAFKA_SESSION_TIMEOUT": "5s", "PRODUCE_TIMEOUT": "2s"}, nil))
+	p := s.start(s.kafka.ProduceEnv(s.topic), relay.Env(), testenv.Sized(testenv.Env{"KAFKA_SESSION_TIMEOUT": "5s", "PRODUCE_TIMEOUT": "2s"}, nil))
 	write := func() bool { return p.Post("/produce", `{"value":"v"}`).Status == http.StatusOK }
 	p.Await("a write", write)
 	s.awaitDrained()

@@ -229,13 +229,13 @@ func TestShutdownFinishesDeliveriesWhileProduceStaysOpen(t *testing.T) {
 
 func TestShutdownCancelsASlowRequestWithoutBlame(t *testing.T) {
 	s := newScene(t, 1).withDeadLetters()
-	s.env = s.env.With(oneRecordEach, testenv.Env{"RETRY_MAX_ATTEMPTS": "1", "KAFKA_COMMIT_INTERVAL": "1m", "SHUTDOWN_TIMEOUT": testenv.Sized("4s", "")})
+	s.env = s.env.With(oneRecordEach, testenv.Env{"RETRY_MAX_ATTEMPTS": "1", "SHUTDOWN_TIMEOUT": testenv.Sized("4s", "")})
 	s.fill(2)
 	s.hook.SetScript(func(r *testenv.Request) testenv.Reply {
 		r.Sleep(time.Duration(r.Records[0].Offset) * time.Minute)
 		return testenv.Reply{}
 	})
-	p := s.start()
+	p := s.start(testenv.Env{"KAFKA_COMMIT_INTERVAL": "1m"})
 	s.hook.AwaitRequests(2)
 
 	began := time.Now()

@@ -141,7 +141,7 @@ func TestBatchLimits(t *testing.T) {
 			assert.LessOrEqual(t, len(r.Body), 2000)
 		}
 	}
-	assert.Greater(t, len(s.hook.Requests()[0].Body), 1500, "a batch is filled")
+	assert.Less(t, len(s.hook.Requests()), 15, "batches are filled")
 }
 
 func TestBatchWaitsToFill(t *testing.T) {

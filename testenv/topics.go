@@ -48,6 +48,7 @@ func (c *Cluster) GrowTopic(name string, partitions int) {
 	c.t.Helper()
 	responses, err := c.Admin.UpdatePartitions(c.Context(), partitions, name)
 	require.NoError(c.t, cmp.Or(err, responses.Error()))
+	c.Client.PurgeTopicsFromClient(name)
 	c.awaitPartitions(name, partitions)
 }
 
