@@ -65,12 +65,21 @@ func serve(ctx context.Context, call Invocation, listening func(net.Addr)) error
 		})
 	}
 	web := server.New(server.Options{
-		Config: cfg, Monitor: m, Ready: s.ready,
+		Config: cfg, Monitor: m, Ready: s.ready, Status: s.status,
 		Write: p.producer.Write, Key: codecs.produceKey, Value: codecs.produceValue,
 	})
 	listener, err := net.Listen("tcp", cfg.HTTP.Addr())
 	if err != nil {
 		return fmt.Errorf("%w; set PORT or LISTEN_HOST to one that is free", err)
+	}
+	if cfg.HTTP.AdminAddr != "" {
+		admin, err := net.Listen("tcp", cfg.HTTP.AdminAddr)
+		if err != nil {
+			listener.Close()
+			return fmt.Errorf("%w; set ADMIN_ADDR to one that is free", err)
+		}
+		m.Log.Info("serving /status, /metrics and the status page", "listen", admin.Addr().String())
+		group.Go(func() error { return web.ServeAdmin(admin) })
 	}
 	m.Log.Info("started", "version", call.Version, "listen", listener.Addr().String(), "brokers", cfg.Kafka.Brokers,
 		"group", cfg.Kafka.Group, "webhook", config.ShowURL(cfg.Webhook.URL), "produce", cfg.Produces())
@@ -86,6 +95,10 @@ func serve(ctx context.Context, call Invocation, listening func(net.Addr)) error
 		return nil
 	})
 	group.Go(func() error { return web.Serve(listener) })
+	group.Go(func() error {
+		m.History.Record(stopping, s.status)
+		return nil
+	})
 	group.Go(func() error {
 		<-stopping.Done()
 		m.Log.Info("stopping")
@@ -113,9 +126,10 @@ func (s *service) ready() error {
 
 func (s *service) status() monitor.Status {
 	status := monitor.Status{
-		Version: s.version, Started: s.started, Ready: s.ready() == nil, Stopping: s.stopping.Err() != nil,
+		Version: s.version, Started: s.started, Now: time.Now(), Ready: s.ready() == nil, Stopping: s.stopping.Err() != nil,
 		Hung: s.monitor.Watchdog.Hung(), Troubles: s.monitor.Troubles.List(),
 	}
+	s.monitor.Metrics.Describe(&status)
 	if s.consumer != nil {
 		status.Group, status.Webhook = s.cfg.Kafka.Group, config.ShowURL(s.cfg.Webhook.URL)
 		s.consumer.Describe(&status)

@@ -3,7 +3,10 @@ package monitor
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	dto "github.com/prometheus/client_model/go"
 )
+
+const namespace = "kafkapush"
 
 // The outcomes of a record.
 const (
@@ -37,10 +40,10 @@ func newMetrics() *Metrics {
 	registry := prometheus.NewRegistry()
 	with := promauto.With(registry)
 	counter := func(name, help string) prometheus.CounterOpts {
-		return prometheus.CounterOpts{Namespace: "kafkapush", Name: name, Help: help}
+		return prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}
 	}
 	histogram := func(name, help string, buckets ...float64) prometheus.Histogram {
-		return with.NewHistogram(prometheus.HistogramOpts{Namespace: "kafkapush", Name: name, Help: help, Buckets: buckets})
+		return with.NewHistogram(prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: buckets})
 	}
 	return &Metrics{
 		Registry: registry,
@@ -55,4 +58,32 @@ func newMetrics() *Metrics {
 		ProduceRequests: with.NewCounterVec(counter("produce_requests_total", "Requests to /produce, by status."), []string{"code"}),
 		ProducedRecords: with.NewCounter(counter("produced_records_total", "Records that /produce has stored.")),
 	}
+}
+
+// Describe adds the totals since the start to a status.
+func (m *Metrics) Describe(status *Status) {
+	status.Records = make(map[string]int64, len(Outcomes))
+	for _, outcome := range Outcomes {
+		status.Records[outcome] = 0
+	}
+	counters := make(chan prometheus.Metric, len(Outcomes))
+	go func() {
+		m.Records.Collect(counters)
+		close(counters)
+	}()
+	for counter := range counters {
+		count, labels := readCounter(counter)
+		for _, label := range labels {
+			if label.GetName() == "outcome" {
+				status.Records[label.GetValue()] += count
+			}
+		}
+	}
+	status.Produced, _ = readCounter(m.ProducedRecords)
+}
+
+func readCounter(counter prometheus.Metric) (int64, []*dto.LabelPair) {
+	var state dto.Metric
+	_ = counter.Write(&state) // a counter's cannot fail
+	return int64(state.GetCounter().GetValue()), state.GetLabel()
 }

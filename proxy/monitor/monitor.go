@@ -10,6 +10,7 @@ type Monitor struct {
 	Troubles *Troubles
 	Watchdog *Watchdog
 	Metrics  *Metrics
+	History  History
 }
 
 // New returns a Monitor that logs to log.

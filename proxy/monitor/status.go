@@ -7,6 +7,7 @@ import "time"
 type Status struct {
 	Version  string    `json:"version"`
 	Started  time.Time `json:"started"`
+	Now      time.Time `json:"now"` // by the process's clock, as all the other times are
 	Group    string    `json:"group,omitempty"`
 	Webhook  string    `json:"webhook,omitempty"` // without its user and query
 	Ready    bool      `json:"ready"`
@@ -14,7 +15,10 @@ type Status struct {
 	Hung     []string  `json:"hung,omitempty"` // loops of our own; /health fails while there are any
 	Troubles []Trouble `json:"troubles"`
 
-	Breaker       string `json:"breaker"` // closed, half-open or open
+	Records  map[string]int64 `json:"records"`  // finished since the start, by outcome
+	Produced int64            `json:"produced"` // records that /produce has stored since the start
+
+	Breaker       string `json:"breaker,omitempty"` // one of BreakerStates; empty when nothing is pushed
 	InFlight      int    `json:"in_flight"`
 	Concurrency   int    `json:"concurrency"` // the limit now, which 429 and 503 lower
 	BufferedBytes int64  `json:"buffered_bytes"`

@@ -1,4 +1,4 @@
-// Package server is kafkapush's own HTTP side: /produce and the probes.
+// Package server is kafkapush's own HTTP side: /produce, the probes, /status, /metrics and the status page.
 package server
 
 import (
@@ -32,6 +32,8 @@ type Options struct {
 	Monitor *monitor.Monitor
 	// Ready returns nil, or why /ready fails. Anyone may read its text.
 	Ready func() error
+	// Status is what /status, the gauges of /metrics and the page show.
+	Status func() monitor.Status
 
 	// The rest is needed only when /produce is on.
 
@@ -41,19 +43,18 @@ type Options struct {
 	Key, Value *codec.Codec
 }
 
-// Server answers on one listener.
+// Server answers on PORT, and on ADMIN_ADDR if that is set.
 type Server struct {
-	opts Options
-	http *http.Server
+	opts  Options
+	http  *http.Server
+	admin *http.Server // nil without ADMIN_ADDR
 }
 
 // New returns a Server that is not yet serving.
 func New(opts Options) *Server {
 	s := &Server{opts: opts}
-	router := newRouter()
-	probe := []string{http.MethodGet, http.MethodHead}
-	router.Match(probe, "/health", s.health)
-	router.Match(probe, "/ready", s.ready)
+	router := s.newRouter("records go to POST /produce")
+	s.routeStatus(router)
 
 	producer := newProducer(opts)
 	for _, path := range []string{"/produce", "/produce/", "/produce/:topic"} {
@@ -66,13 +67,16 @@ func New(opts Options) *Server {
 	return s
 }
 
-func newRouter() *echo.Echo {
+// newRouter returns a router that has the probes, and gives a hint for an unknown path.
+func (s *Server) newRouter(hint string) *echo.Echo {
 	router := echo.New()
+	router.Match(readMethods, "/health", s.health)
+	router.Match(readMethods, "/ready", s.ready)
 	router.HTTPErrorHandler = func(err error, c echo.Context) {
 		failure := refusal{status: http.StatusInternalServerError, text: "internal error"}
 		switch {
 		case errors.Is(err, echo.ErrNotFound):
-			failure = refusal{http.StatusNotFound, "no such path; records go to POST /produce"}
+			failure = refusal{http.StatusNotFound, "no such path; " + hint}
 		case errors.Is(err, echo.ErrMethodNotAllowed):
 			failure = refusal{http.StatusMethodNotAllowed, "this path takes " + c.Response().Header().Get("Allow")}
 		default:
@@ -100,19 +104,27 @@ func (s *Server) newHTTPServer(handler http.Handler) *http.Server {
 }
 
 // Serve answers on the listener until Shutdown, and then returns nil.
-func (s *Server) Serve(listener net.Listener) error {
-	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+func (s *Server) Serve(listener net.Listener) error { return serveOn(s.http, listener) }
+
+// ServeAdmin is Serve for the listener of ADMIN_ADDR.
+func (s *Server) ServeAdmin(listener net.Listener) error { return serveOn(s.admin, listener) }
+
+func serveOn(server *http.Server, listener net.Listener) error {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
 }
 
-// Shutdown closes the listener and waits for the requests in progress. When
+// Shutdown closes the listeners and waits for the requests in progress. When
 // the context ends first, it cuts them off and returns the context's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	err := s.http.Shutdown(ctx)
 	if err != nil {
 		_ = s.http.Close()
+	}
+	if s.admin != nil {
+		_ = s.admin.Close() // nothing is lost with a scrape
 	}
 	return err
 }
