@@ -119,8 +119,10 @@ func (n *node) failed(err error) {
 	if n.id < 0 {
 		return
 	}
+	// One broken connection is routine, but one timeout has already held things up.
 	// While no broker answers, the metadata loop says so once for all of them.
-	if n.troubled.Swap(true) && n.cluster.reachable.Load() {
+	netErr, _ := errors.AsType[net.Error](err)
+	if (n.troubled.Swap(true) || netErr != nil && netErr.Timeout()) && n.cluster.reachable.Load() {
 		cause, fix := explainBroker(err, n.cluster.settings)
 		n.cluster.monitor.Troubles.Raise(monitor.AreaKafka, n.String(), cause, fix)
 	}
