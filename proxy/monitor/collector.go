@@ -38,7 +38,7 @@ func NewCollector(status func() Status) *Collector {
 	c.buffered = gauge("buffered_bytes", "Bytes of records held in the process.")
 	c.buffer = gauge("buffer_limit_bytes", "BUFFER_BYTES.")
 	c.assigned = gauge("assigned_partitions", "Partitions that this instance holds.")
-	c.lag = gauge("partition_lag_records", "Offsets from the first unfinished record to the partition's end.", "topic", "partition")
+	c.lag = gauge("partition_lag", "Offsets from the first unfinished record to the partition's end.", "topic", "partition")
 	c.oldestAge = gauge("partition_oldest_age_seconds", "Age of the oldest unfinished record, by its timestamp; 0 with none.", "topic", "partition")
 	c.waiting = gauge("partition_waiting", "1 while the partition makes no progress; /status says why.", "topic", "partition")
 	c.waitingSeconds = gauge("longest_wait_seconds", "How long the partition that has waited longest has made no progress; 0 with none.")
