@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"kafkapush/proxy"
 )
 
@@ -36,6 +38,9 @@ func main() {
 		fmt.Fprintf(os.Stderr, "kafkapush: there is no command %q; `kafkapush help` lists them\n", name)
 		os.Exit(2)
 	}
+
+	// Go follows a container's CPU limit by itself, but not its memory limit.
+	_, _ = memlimit.Set() // fails only where there is no cgroup
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := command(ctx, call)
