@@ -38,10 +38,6 @@ var avroTakes = [...]string{
 	avroRecord: "{", avroDecimal: `0"`, avroBigDecimal: `0"`, avroUUID: `"`, avroDuration: "{",
 }
 
-var jsonKindNames = map[byte]string{
-	'n': "null", 't': "true", 'f': "false", '0': "a number", '"': "a string", '[': "an array", '{': "an object",
-}
-
 func (t *avroType) takes(kind byte) bool {
 	return strings.IndexByte(avroTakes[t.kind], kind) >= 0 || (kind == '"' && t.clock.form != 0)
 }
@@ -54,7 +50,7 @@ func (t *avroType) mismatch(kind byte) error {
 			names = append(names, branch.name)
 		}
 	}
-	return fmt.Errorf("expected %s, not %s", strings.Join(names, " or "), jsonKindNames[kind])
+	return mismatch(strings.Join(names, " or "), kind)
 }
 
 func appendAvroLong(dst []byte, n int) []byte { return binary.AppendVarint(dst, int64(n)) }

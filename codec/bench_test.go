@@ -87,9 +87,9 @@ func BenchmarkLibraries(b *testing.B) {
 		})
 		b.Run("protobuf/"+size.name, func(b *testing.B) {
 			c := withSchema(b, "protobuf", testdata(b, "order.proto"))
-			data := mustEncode(b, c, orderJSON(size.lines))
+			library, data := newProtoLibrary(c), mustEncode(b, c, orderJSON(size.lines))
 			for b.Loop() {
-				_, err := libraryJSON(c.format.(*protoMessage), data)
+				_, err := library.toJSON(data)
 				require.NoError(b, err)
 			}
 		})

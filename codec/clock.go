@@ -84,12 +84,20 @@ var clockLayouts = [...]struct{ layout, example string }{
 	timeOfDay:    {time.TimeOnly, "10:00:00"},
 }
 
-// parse undoes appendTime. What is finer than a tick is cut off, as Avro's own libraries do.
-func (c clock) parse(text string) (int64, error) {
+func (f clockForm) parse(text string) (time.Time, error) {
 	// RFC 3339 allows lower case, and a space between date and time.
-	t, err := time.Parse(clockLayouts[c.form].layout, strings.Replace(strings.ToUpper(text), " ", "T", 1))
+	t, err := time.Parse(clockLayouts[f].layout, strings.Replace(strings.ToUpper(text), " ", "T", 1))
 	if err != nil {
-		return 0, fmt.Errorf("expected a time such as %q", clockLayouts[c.form].example)
+		return t, fmt.Errorf("expected a time such as %q", clockLayouts[f].example)
+	}
+	return t, nil
+}
+
+// parse undoes appendTime. What is finer than a tick is cut off.
+func (c clock) parse(text string) (int64, error) {
+	t, err := c.form.parse(text)
+	if err != nil {
+		return 0, err
 	}
 	seconds := t.Unix()
 	switch c.form {

@@ -2,10 +2,12 @@ package codec
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -14,6 +16,9 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 )
+
+// maxValidatedValues bounds memory, since the library makes an object of each value.
+const maxValidatedValues = 250_000
 
 // jsonSchemaFormat is JSON under a JSON Schema. Only what is written is checked
 // against it, as with Confluent's deserializers, so it is compiled on first need.
@@ -58,20 +63,18 @@ func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the JSON Schema cannot be used: %w", err)
 	}
-	parsed, err := parseForLibrary(value)
+	parsed, err := parseTree(value)
 	if err != nil {
 		return nil, err
 	}
 	defer parsed.release()
-	// The library computes with exact fractions, for which 1e999999 is a lot of work.
-	for n := range int32(len(parsed.nodes)) {
-		if raw := parsed.raw(n); parsed.kind(n) == '0' && (len(raw) > maxDigits || bytes.ContainsAny(raw, "eE")) {
-			if _, err := parseDecimal(raw); err != nil {
-				return nil, parsed.locate(0, parsed.nodes[n].start, errTooManyDigits)
-			}
-		}
+	if len(parsed.nodes) > maxValidatedValues {
+		return nil, fmt.Errorf("more than %d JSON names and values in one record", maxValidatedValues)
 	}
 	instance, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
+	if err == nil {
+		err = checkNumbers(instance)
+	}
 	if err == nil {
 		err = schema.Validate(instance)
 	}
@@ -79,6 +82,30 @@ func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
 		return nil, describeViolation(invalid)
 	}
 	return append(dst, value...), err
+}
+
+// checkNumbers spares the library, which computes with exact fractions, the likes of 1e999999.
+func checkNumbers(instance any) error {
+	switch v := instance.(type) {
+	case json.Number:
+		if len(v) > maxDigits || strings.ContainsAny(string(v), "eE") {
+			_, err := parseDecimal([]byte(v))
+			return err
+		}
+	case []any:
+		for i, element := range v {
+			if err := checkNumbers(element); err != nil {
+				return inField(strconv.Itoa(i), err)
+			}
+		}
+	case map[string]any:
+		for name, member := range v {
+			if err := checkNumbers(member); err != nil {
+				return inField(name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // describeViolation reports the deepest cause. For a field that may be null,

@@ -56,17 +56,35 @@ func (f floatFormat) encode(dst, value []byte) ([]byte, error) {
 	return binary.BigEndian.AppendUint64(dst, math.Float64bits(n)), nil
 }
 
-// parseInteger also takes 1.0 and 1e3, which is how some languages write whole numbers.
 func parseInteger(text []byte, bits int) (int64, error) {
-	if n, err := strconv.ParseInt(string(text), 10, bits); err == nil {
-		return n, nil
+	n, err := strconv.ParseInt(string(text), 10, bits)
+	if err != nil {
+		n, err = strconv.ParseInt(plainDigits(text), 10, bits)
 	}
-	if d, err := parseDecimal(text); err == nil && len(d.digits)-d.scale < 20 && d.rescale(0) {
-		if n, err := strconv.ParseInt(d.unscaled().String(), 10, bits); err == nil {
-			return n, nil
-		}
+	if err != nil {
+		return 0, fmt.Errorf("expected a whole number of at most %d bits", bits)
 	}
-	return 0, fmt.Errorf("expected a whole number of at most %d bits", bits)
+	return n, nil
+}
+
+func parseUnsigned(text []byte, bits int) (uint64, error) {
+	n, err := strconv.ParseUint(string(text), 10, bits)
+	if err != nil {
+		n, err = strconv.ParseUint(plainDigits(text), 10, bits)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("expected a whole number of at most %d bits, not below 0", bits)
+	}
+	return n, nil
+}
+
+// plainDigits rewrites 1.0 or 1e3, which is how some languages write whole
+// numbers. For what is no such number of up to 20 digits it returns "".
+func plainDigits(text []byte) string {
+	if d, err := parseDecimal(text); err == nil && (len(d.digits) == 0 || len(d.digits)-d.scale <= 20) && d.rescale(0) {
+		return d.unscaled().String()
+	}
+	return ""
 }
 
 func parseFloat(text []byte, bits int) (float64, error) {

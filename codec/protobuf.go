@@ -11,45 +11,53 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
-	"google.golang.org/protobuf/types/dynamicpb"
 )
 
 // protoSchema is a set of compiled .proto files.
 type protoSchema struct {
 	main     protoreflect.FileDescriptor
 	messages map[protoreflect.FullName]*protoMessage
-	types    *dynamicpb.Types
 }
 
 // protoMessage is a compiled message type, and the protobuf codec's format.
 type protoMessage struct {
 	schema     *protoSchema
 	descriptor protoreflect.MessageDescriptor
-	fields     []protoField // by number, extensions among them
+	fields     []protoField   // by number, extensions among them
+	index      map[string]int // positions in fields, by both the JSON name and the declared one
 	form       protoForm
 	nested     []*protoMessage // as declared
 }
 
-// protoField holds what decoding needs of a descriptor, whose methods are too slow to call for each value.
+// protoField holds what is needed of a descriptor, whose methods are too slow to call for each value.
 type protoField struct {
-	number   protowire.Number
-	wire     protowire.Type
-	kind     protoreflect.Kind
-	name     string
-	member   string // "name":
-	repeated bool
-	isMap    bool
-	implicit bool   // left out of JSON when it is zero
-	oneof    int    // -1 outside one
-	mask     uint64 // the bits of a varint that count
+	number    protowire.Number
+	wire      protowire.Type
+	kind      protoreflect.Kind
+	name      string
+	member    string // "name":
+	repeated  bool
+	isMap     bool
+	packed    bool
+	required  bool
+	implicit  bool   // left out when it is zero
+	holdsNull bool   // null in JSON is a value, and does not mean "left out"
+	oneof     int    // -1 outside one
+	mask      uint64 // the bits of a varint that count
 
 	message *protoMessage
-	symbols map[int32]string // of an enum, as JSON
+	enum    *protoEnum
+}
+
+type protoEnum struct {
+	name    protoreflect.FullName
+	symbols map[int32]string // as JSON
+	numbers map[string]int32
 }
 
 // planProto compiles every message, since an Any may hold any of them.
 func planProto(files *protoregistry.Files, main protoreflect.FileDescriptor) (*protoSchema, error) {
-	s := &protoSchema{main: main, messages: map[protoreflect.FullName]*protoMessage{}, types: dynamicpb.NewTypes(files)}
+	s := &protoSchema{main: main, messages: map[protoreflect.FullName]*protoMessage{}}
 	var fields []protoreflect.FieldDescriptor
 	var declare func(protoreflect.MessageDescriptors, protoreflect.ExtensionDescriptors) []*protoMessage
 	declare = func(messages protoreflect.MessageDescriptors, extensions protoreflect.ExtensionDescriptors) (declared []*protoMessage) {
@@ -61,7 +69,7 @@ func planProto(files *protoregistry.Files, main protoreflect.FileDescriptor) (*p
 			for j := range d.Fields().Len() {
 				fields = append(fields, d.Fields().Get(j))
 			}
-			m := &protoMessage{schema: s, descriptor: d, form: protoForms[d.FullName()], nested: declare(d.Messages(), d.Extensions())}
+			m := &protoMessage{schema: s, descriptor: d, index: map[string]int{}, form: protoForms[d.FullName()], nested: declare(d.Messages(), d.Extensions())}
 			s.messages[d.FullName()], declared = m, append(declared, m)
 		}
 		return declared
@@ -70,22 +78,26 @@ func planProto(files *protoregistry.Files, main protoreflect.FileDescriptor) (*p
 		declare(file.Messages(), file.Extensions())
 	}
 	slices.SortFunc(fields, func(a, b protoreflect.FieldDescriptor) int { return cmp.Compare(a.Number(), b.Number()) })
-	enums := map[protoreflect.EnumDescriptor]map[int32]string{}
+	enums := map[protoreflect.EnumDescriptor]*protoEnum{}
 	for _, d := range fields {
 		field := planField(d)
 		if message := d.Message(); message != nil {
 			if field.message = s.messages[message.FullName()]; field.message == nil {
 				return nil, fmt.Errorf("%s needs %s, which is not imported", d.FullName(), message.FullName())
 			}
+			field.holdsNull = field.message.form == chosenField && !d.IsList()
 		}
 		if enum := d.Enum(); enum != nil {
 			if enums[enum] == nil {
-				enums[enum] = enumSymbols(enum)
+				enums[enum] = planEnum(enum)
 			}
-			field.symbols = enums[enum]
+			field.enum, field.holdsNull = enums[enum], enum.FullName() == nullValue && !d.IsList()
 		}
 		owner := s.messages[d.ContainingMessage().FullName()]
-		owner.fields = append(owner.fields, field)
+		if _, taken := owner.index[d.TextName()]; !taken { // by another field's JSON name
+			owner.index[d.TextName()] = len(owner.fields)
+		}
+		owner.index[field.name], owner.fields = len(owner.fields), append(owner.fields, field)
 	}
 	return s, nil
 }
@@ -93,7 +105,8 @@ func planProto(files *protoregistry.Files, main protoreflect.FileDescriptor) (*p
 func planField(d protoreflect.FieldDescriptor) protoField {
 	f := protoField{
 		number: d.Number(), wire: protowire.VarintType, kind: d.Kind(), name: d.JSONName(), member: memberName(d.JSONName()),
-		repeated: d.IsList(), isMap: d.IsMap(), implicit: !d.HasPresence(), oneof: -1, mask: math.MaxUint64,
+		repeated: d.IsList(), isMap: d.IsMap(), packed: d.IsPacked(), required: d.Cardinality() == protoreflect.Required,
+		implicit: !d.HasPresence(), oneof: -1, mask: math.MaxUint64,
 	}
 	if oneof := d.ContainingOneof(); oneof != nil && oneof.Fields().Len() > 1 {
 		f.oneof = oneof.Index()
@@ -113,16 +126,16 @@ func planField(d protoreflect.FieldDescriptor) protoField {
 	return f
 }
 
-func enumSymbols(enum protoreflect.EnumDescriptor) map[int32]string {
-	if enum.FullName() == nullValue {
-		return map[int32]string{0: "null"}
+func planEnum(d protoreflect.EnumDescriptor) *protoEnum {
+	enum := &protoEnum{name: d.FullName(), symbols: map[int32]string{}, numbers: map[string]int32{}}
+	for i := d.Values().Len() - 1; i >= 0; i-- { // of aliases, the first stands
+		name, number := string(d.Values().Get(i).Name()), int32(d.Values().Get(i).Number())
+		enum.symbols[number], enum.numbers[name] = `"`+name+`"`, number
 	}
-	symbols := map[int32]string{}
-	for i := enum.Values().Len() - 1; i >= 0; i-- { // of aliases, the first stands
-		value := enum.Values().Get(i)
-		symbols[int32(value.Number())] = `"` + string(value.Name()) + `"`
+	if enum.name == nullValue {
+		enum.symbols[0] = "null"
 	}
-	return symbols
+	return enum
 }
 
 // field returns the position of a field number, or -1.

@@ -335,7 +335,7 @@ func (f *protoField) appendNumber(dst []byte, bits uint64) []byte {
 	case protoreflect.Int64Kind, protoreflect.Sfixed64Kind:
 		return append(strconv.AppendInt(append(dst, '"'), int64(bits), 10), '"')
 	case protoreflect.EnumKind:
-		if symbol, ok := f.symbols[int32(bits)]; ok {
+		if symbol, ok := f.enum.symbols[int32(bits)]; ok {
 			return append(dst, symbol...)
 		}
 	}

@@ -4,15 +4,19 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 )
@@ -54,6 +58,13 @@ func TestProtobufBothWays(t *testing.T) {
 	assert.Equal(t, oldValue, mustDecode(t, old, mustEncode(t, old, oldValue)))
 }
 
+func TestProtobufTakesOtherSpellings(t *testing.T) {
+	t.Parallel()
+	c := withSchema(t, "protobuf", testdata(t, "all.proto"))
+	assert.Equal(t, unhex(t, "0864 3202ffef 72020801 7801 900101"),
+		mustEncode(t, c, `{"u64":1.0,"colour":1,"span":"1.0s","third":"_-8","text":null,"small_number":"1e2","flag":false,"packed":[]}`))
+}
+
 func TestProtobufMergesAsTheWireFormatSays(t *testing.T) {
 	t.Parallel()
 	c := withSchema(t, "protobuf", testdata(t, "all.proto"))
@@ -81,15 +92,24 @@ func TestProtobufRejects(t *testing.T) {
 		assertBadRecord(t, err, says)
 	}
 	for value, says := range map[string]string{
-		`{"child":{"nope":1}}`: `field "child.nope": unknown field`,
-		"{\"TEXT\":\"éé\",\n\"children\":[{\"TEXT\":\"éééé\"},{\"time\":1}]}": `field "children.1.time"`,
+		`{"child":{"nope":1}}`:               `field "child.nope": test.All has no such field`,
+		`{"children":[{},{"time":1}]}`:       `field "children.1.time": expected a string, not a number`,
+		`{"smallNumber":1,"small_number":2}`: `field "smallNumber": given under both`,
+		`{"first":{},"second":1}`:            `field "second": another field of its oneof`,
+		`{"u32":-1}`:                         `field "u32": expected a whole number`,
+		`{"smallNumber":2147483648}`:         `32 bits`,
+		`{"byNumber":{"x":{}}}`:              `field "byNumber.x"`,
+		`{"colours":["red"]}`:                `field "colours.0": expected a value of test.All.Colour`,
+		`{"span":"1m"}`:                      `expected a duration`,
+		`{"any":{"flag":true}}`:              `"@type"`,
 		`{"flag":`:                           "not valid JSON",
-		nested(`{"child":`, "{}", "}", 1000): "nested more than",
-		`{"children":[` + strings.Repeat("{},", maxLibraryValues) + `{}]}`: "names and values",
+		nested(`{"child":`, "{}", "}", 300):  "nested more than",
 	} {
 		_, err := encode(c, value)
 		assertBadRecord(t, err, says)
 	}
+	_, err := encode(withSchema(t, "protobuf", `message M { required int32 id = 1; }`), `{"id":null}`)
+	assertBadRecord(t, err, `field "id": missing`)
 }
 
 func TestProtobufSchemaForms(t *testing.T) {
@@ -151,10 +171,11 @@ func FuzzProtobufToJSON(f *testing.F) {
 		}
 	}
 	f.Add(true, mustEncode(f, codecs[true], oldValue))
+	oracles := map[bool]protoLibrary{false: newProtoLibrary(codecs[false]), true: newProtoLibrary(codecs[true])}
 	f.Fuzz(func(t *testing.T, old bool, data []byte) {
 		got, err := decode(codecs[old], append([]byte{}, data...))
 		require.True(t, err != nil || json.Valid([]byte(got)), got)
-		want, oracleErr := libraryJSON(codecs[old].format.(*protoMessage), data)
+		want, oracleErr := oracles[old].toJSON(data)
 		if oracleErr != nil || (err != nil && strings.Contains(err.Error(), "nested more than")) {
 			return
 		}
@@ -163,15 +184,58 @@ func FuzzProtobufToJSON(f *testing.F) {
 	})
 }
 
-func libraryJSON(m *protoMessage, data []byte) (_ []byte, err error) {
+// FuzzProtobufFromJSON checks that whatever Google's library takes, we take to mean the same.
+func FuzzProtobufFromJSON(f *testing.F) {
+	for _, value := range protoValues {
+		f.Add(value)
+	}
+	f.Add(`{"small_number":"1e2","text":null,"u64":1.0,"colour":1,"third":"_-8","single":"1.5","time":"2027-01-02T11:00:00.5+01:00","value":false}`)
+	f.Add(`{"any":{"value":{},"@type":"/google.protobuf.Empty"},"TEXT":"` + strings.Repeat("long", 40) + `","packed":[],"flag":false}`)
+	c := withSchema(f, "protobuf", testdata(f, "all.proto"))
+	oracle := newProtoLibrary(c)
+	f.Fuzz(func(t *testing.T, value string) {
+		data, err := encode(c, value)
+		if err == nil && data != nil {
+			mustDecode(t, c, data)
+		}
+		message := dynamicpb.NewMessage(oracle.descriptor)
+		if !jsontext.Value(value).IsValid() || (protojson.UnmarshalOptions{Resolver: oracle.types}).Unmarshal([]byte(value), message) != nil {
+			return
+		}
+		want, oracleErr := protojson.MarshalOptions{Resolver: oracle.types}.Marshal(message)
+		// The library reads a number in quotes only as far as it is one, and ".s" as a duration.
+		if oracleErr != nil || (err != nil && regexp.MustCompile("nested more than|expected a (whole|number|duration)").MatchString(err.Error())) {
+			return
+		}
+		require.NoError(t, err)
+		got, err := oracle.toJSON(data)
+		require.NoError(t, err)
+		require.JSONEq(t, string(want), string(got))
+	})
+}
+
+type protoLibrary struct {
+	descriptor protoreflect.MessageDescriptor
+	types      *dynamicpb.Types
+}
+
+func newProtoLibrary(c *Codec) protoLibrary {
+	m, files := c.format.(*protoMessage), new(protoregistry.Files)
+	for _, other := range m.schema.messages {
+		_ = files.RegisterFile(other.descriptor.ParentFile()) // which fails for a file's second message
+	}
+	return protoLibrary{m.descriptor, dynamicpb.NewTypes(files)}
+}
+
+func (l protoLibrary) toJSON(data []byte) (_ []byte, err error) {
 	defer func() {
 		if p := recover(); p != nil { // as it does for a map key of two wire types
 			err = fmt.Errorf("the library panics: %v", p)
 		}
 	}()
-	message := dynamicpb.NewMessage(m.descriptor)
-	if err := (proto.UnmarshalOptions{Resolver: m.schema.types}).Unmarshal(data, message); err != nil {
+	message := dynamicpb.NewMessage(l.descriptor)
+	if err := (proto.UnmarshalOptions{Resolver: l.types}).Unmarshal(data, message); err != nil {
 		return nil, err
 	}
-	return protojson.MarshalOptions{Resolver: m.schema.types}.Marshal(message)
+	return protojson.MarshalOptions{Resolver: l.types}.Marshal(message)
 }

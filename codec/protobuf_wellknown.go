@@ -23,7 +23,15 @@ const (
 	anyForm
 )
 
-const nullValue = "google.protobuf.NullValue"
+const (
+	nullValue       = "google.protobuf.NullValue"
+	longestDuration = 315_576_000_000 // seconds, or 10,000 years
+)
+
+var (
+	errTimestampRange = errors.New("a Timestamp is outside the years 1 to 9999")
+	errDurationRange  = errors.New("a Duration is over 10,000 years, or its parts do not agree")
+)
 
 var protoForms = map[protoreflect.FullName]protoForm{
 	"google.protobuf.Any": anyForm, "google.protobuf.Timestamp": timestampForm, "google.protobuf.Duration": durationForm,
@@ -70,17 +78,16 @@ func appendProtoTimestamp(dst []byte, seconds, nanos int64) ([]byte, error) {
 			return out, nil
 		}
 	}
-	return nil, errors.New("a Timestamp is outside the years 1 to 9999")
+	return nil, errTimestampRange
 }
 
 func appendProtoDuration(dst []byte, seconds, nanos int64) ([]byte, error) {
-	const mostSeconds = 315_576_000_000 // 10,000 years
 	dst = append(dst, '"')
 	if seconds < 0 || nanos < 0 {
 		dst, seconds, nanos = append(dst, '-'), -seconds, -nanos
 	}
-	if seconds < 0 || seconds > mostSeconds || nanos < 0 || nanos >= 1e9 {
-		return nil, errors.New("a Duration is out of range, or its parts differ in sign")
+	if seconds < 0 || seconds > longestDuration || nanos < 0 || nanos >= 1e9 {
+		return nil, errDurationRange
 	}
 	fraction, digits := shortNanos(nanos)
 	return append(appendFraction(strconv.AppendInt(dst, seconds, 10), fraction, digits), 's', '"'), nil
@@ -104,15 +111,21 @@ func (d *protoDecoder) fieldMask(dst []byte, paths []wireItem) ([]byte, error) {
 	return appendString(dst, bytes.TrimSuffix(text, []byte(",")))
 }
 
+func (s *protoSchema) heldByAny(url []byte) (*protoMessage, error) {
+	if held := s.messages[protoreflect.FullName(url[bytes.LastIndexByte(url, '/')+1:])]; held != nil {
+		return held, nil
+	}
+	return nil, fmt.Errorf("an Any holds %q, which the schema neither declares nor imports", excerpt(string(url)))
+}
+
 func (d *protoDecoder) any(dst []byte, schema *protoSchema, url []byte, value []wireItem, depth int) ([]byte, error) {
 	if len(url) == 0 && len(d.bytes(lastItem(value))) == 0 {
 		return append(dst, "{}"...), nil
 	}
-	held := schema.messages[protoreflect.FullName(url[bytes.LastIndexByte(url, '/')+1:])]
-	if held == nil {
-		return nil, fmt.Errorf("an Any holds %q, which the schema neither declares nor imports", excerpt(string(url)))
+	held, err := schema.heldByAny(url)
+	if err == nil {
+		dst, err = appendString(append(dst, `{"@type":`...), url)
 	}
-	dst, err := appendString(append(dst, `{"@type":`...), url)
 	if err != nil {
 		return nil, err
 	}

@@ -110,32 +110,12 @@ func (t *tree) text(n int32) []byte {
 	return text
 }
 
-// locate adds to err the path, from n, of the value or name at an offset in src.
-func (t *tree) locate(n int32, offset uint32, err error) error {
-	for child, index := n+1, 0; child < t.next(n); child, index = t.next(child), index+1 {
-		start, step := t.nodes[child].start, strconv.Itoa(index)
-		if t.kind(n) == '{' {
-			step = string(t.text(child))
-			child++
-		}
-		if start <= offset && offset < t.nodes[child].end {
-			return inField(step, t.locate(child, offset, err))
-		}
-	}
-	return err
+var jsonKindNames = map[byte]string{
+	'n': "null", 't': "true", 'f': "false", '0': "a number", '"': "a string", '[': "an array", '{': "an object",
 }
 
-// maxLibraryValues bounds the JSON for a library that makes an object, of some
-// hundred bytes, out of each value.
-const maxLibraryValues = 250_000
-
-// parseForLibrary is parseTree within maxLibraryValues.
-func parseForLibrary(src []byte) (*tree, error) {
-	t, err := parseTree(src)
-	if err == nil && len(t.nodes) > maxLibraryValues {
-		return nil, errors.New("more than " + strconv.Itoa(maxLibraryValues) + " JSON names and values in one record")
-	}
-	return t, err
+func mismatch(want string, kind byte) error {
+	return errors.New("expected " + want + ", not " + jsonKindNames[kind])
 }
 
 // fieldError is a problem at some place inside a value.
