@@ -21,6 +21,10 @@ var version = "dev"
 var commands = map[string]func(context.Context, proxy.Invocation) error{
 	"":        proxy.Run,
 	"dev":     proxy.Dev,
+	"check":   proxy.Check,
+	"status":  proxy.Status,
+	"redrive": proxy.Redrive,
+	"seek":    proxy.Seek,
 	"health":  proxy.Health,
 	"help":    proxy.Help,
 	"h":       proxy.Help,
@@ -45,7 +49,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := command(ctx, call)
 	stop()
-	if err == nil {
+	if err == nil || errors.Is(err, proxy.ErrHelpShown) {
 		return
 	}
 	fmt.Fprintln(os.Stderr, "kafkapush:", err)

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"kafkapush/proxy/config"
 	"kafkapush/proxy/devbroker"
@@ -93,12 +92,7 @@ func startPrinter(out io.Writer) (url string, stop func(), err error) {
 	}
 	printer := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		fmt.Fprintf(out, "delivered: %s\n", strings.Map(func(c rune) rune {
-			if unicode.IsControl(c) {
-				return ' ' // a record must not drive the terminal
-			}
-			return c
-		}, string(body)))
+		fmt.Fprintf(out, "delivered: %s\n", printable(string(body)))
 	})}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = printer.Serve(listener) }) // it ends only by stop

@@ -46,6 +46,17 @@ func connect(cfg *config.Config, m *monitor.Monitor) (*parts, error) {
 	return p, nil
 }
 
+// reach is connect for a command that ends: it waits for Kafka's first answer.
+func reach(ctx context.Context, cfg *config.Config, m *monitor.Monitor) (*parts, error) {
+	p, err := connect(cfg, m)
+	if err == nil {
+		if err = p.cluster.Await(ctx); err != nil {
+			p.close()
+		}
+	}
+	return p, err
+}
+
 // newEngine wires delivery to the webhook and the dead-letter destination.
 // redrive names a run of that command, and is otherwise empty.
 func (p *parts) newEngine(codecs *codecs, redrive string) (*delivery.Engine, error) {

@@ -243,8 +243,8 @@ func (c *Cluster) update(ctx context.Context, pulse *monitor.Pulse) error {
 	return errs[c.seeds[0]]
 }
 
-// metadata asks about some topics, or about all for nil. It never creates one.
-func metadata(ctx context.Context, n *node, names []string) (*kmsg.MetadataResponse, error) {
+// metadataRequest asks about some topics, or about all for nil. It never creates one.
+func metadataRequest(names []string) *kmsg.MetadataRequest {
 	request := kmsg.NewPtrMetadataRequest()
 	if names != nil {
 		request.Topics = make([]kmsg.MetadataRequestTopic, len(names))
@@ -252,7 +252,11 @@ func metadata(ctx context.Context, n *node, names []string) (*kmsg.MetadataRespo
 	for i := range names {
 		request.Topics[i].Topic = &names[i]
 	}
-	response, err := call[*kmsg.MetadataResponse](ctx, n, request)
+	return request
+}
+
+func metadata(ctx context.Context, n *node, names []string) (*kmsg.MetadataResponse, error) {
+	response, err := call[*kmsg.MetadataResponse](ctx, n, metadataRequest(names))
 	if err == nil && len(response.Brokers) == 0 {
 		err = kerr.BrokerNotAvailable // it is still starting
 	}

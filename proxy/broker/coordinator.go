@@ -72,7 +72,7 @@ func ask[Response kmsg.Response](ctx context.Context, c *coordinator, x *exchang
 	return response, err
 }
 
-// committed returns the group's commits for some partitions; those without one are left out.
+// committed returns the group's commits for some partitions, or with none for all; those without one are left out.
 func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition) (map[record.TopicPartition]record.Progress, error) {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	request.Group, request.RequireStable = c.group, true

@@ -15,13 +15,16 @@ import (
 // These turn an error into a cause and a way out, for the log and /status. A
 // cause holds no secret, and stays the same while the fault does.
 
+// retried ends a fix that holds for a running process, and not for a command.
+const retried = "; this is retried"
+
 // explainCluster is for a failure to reach or log in to any broker.
 func explainCluster(err error, settings config.Kafka) (cause, fix string) {
 	if refusal, ok := errors.AsType[*loginRefusal](err); ok {
 		return explainRefusal(refusal, settings)
 	}
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
-		return "Kafka answers " + code.Message, "see the brokers' logs; this is retried"
+		return "Kafka answers " + code.Message, "see the brokers' logs" + retried
 	}
 	const port = "check the port in KAFKA_BROKERS"
 	hungUp := credentials.HungUp(err)
@@ -43,7 +46,7 @@ func explainCluster(err error, settings config.Kafka) (cause, fix string) {
 		return "the broker closed the connection, as when it stops or expects a login", "if this lasts, set KAFKA_SASL_USERNAME and KAFKA_SASL_PASSWORD, or another KAFKA_SASL_MECHANISM"
 	}
 	if cause, fix = credentials.Explain(err, "KAFKA_"); fix == "" {
-		fix = "check KAFKA_BROKERS; this is retried"
+		fix = "check KAFKA_BROKERS" + retried
 	}
 	return cause, fix
 }

@@ -32,7 +32,7 @@ func (l *loader) warnOfStrangers() {
 		if slices.Contains(known, name) || notOurs.MatchString(name) || trim(l.env[name]) == "" {
 			continue
 		}
-		if meant := nearest(synonyms.Replace(strings.ToUpper(name)), known); meant != "" {
+		if meant := nearest(synonyms.Replace(strings.ToUpper(name)), known, 6); meant != "" {
 			l.warn("%s is not a setting and is ignored; did you mean %s?", name, meant)
 		} else if ourKind.MatchString(name) {
 			l.warn("%s is not a setting and is ignored; `kafkapush help` lists them", name)
@@ -40,12 +40,16 @@ func (l *loader) warnOfStrangers() {
 	}
 }
 
-// nearest returns the known name that is a slip or two away, if there is one.
-func nearest(name string, known []string) (best string) {
-	least := min(len(name)/6, 2) + 1
+// NearestTopic returns the topic that was likely meant by a name that none has, if there is one.
+func NearestTopic(name string, topics []string) string { return nearest(name, topics, 3) }
+
+// nearest returns the known name that is a slip or two away, if there is one. It
+// allows a slip for so many letters, and any letter case.
+func nearest(name string, known []string, lettersPerSlip int) (best string) {
+	least := min(len(name)/lettersPerSlip, 2) + 1
 	for _, candidate := range known {
 		if gap := len(name) - len(candidate); max(gap, -gap) < least {
-			if d := editDistance(name, candidate); d < least {
+			if d := editDistance(strings.ToUpper(name), strings.ToUpper(candidate)); d < least {
 				best, least = candidate, d
 			}
 		}

@@ -30,6 +30,7 @@ type transport struct {
 	maxConns int
 	tls      *TLS
 	send     sender
+	logIn    func(context.Context) error // fetches the credentials that send uses; nil if they are given
 	pool     atomic.Pointer[pool]
 	headers  atomic.Pointer[fixedHeaders]
 }
@@ -111,6 +112,10 @@ func (t *transport) fixedHeaders() http.Header {
 }
 
 func withLogin[T any](t *transport, source *Source[T], apply func(*http.Request, T) error) sender {
+	t.logIn = func(ctx context.Context) error {
+		_, err := source.Get(ctx)
+		return err
+	}
 	return func(req *http.Request) (*http.Response, error) {
 		lease, err := source.Get(req.Context())
 		if err == nil {

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -159,5 +160,5 @@ func Read(letter record.Record) (Stored, bool) {
 		Status:   int(number(facts[6], 32)),
 		Error:    facts[7],
 	}
-	return stored, valid
+	return stored, valid && stored.Partition >= 0 && stored.Record.Offset >= 0 && stored.Record.Offset < math.MaxInt64
 }

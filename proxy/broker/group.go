@@ -1,0 +1,130 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/record"
+)
+
+// Group is a consumer group seen from outside: nothing here joins it. Errors are of type *Fault.
+type Group struct{ coordinator coordinator }
+
+// Group asks nothing yet.
+func (c *Cluster) Group(name string) *Group {
+	return &Group{coordinator{cluster: c, group: name}}
+}
+
+// Membership is who is in a group now.
+type Membership struct {
+	State   string // as Kafka names it; "Empty" too for a group that it does not know
+	Members []Member
+	// Unfit is why kafkapush could not join, if it is known that it could not.
+	Unfit error
+}
+
+// Member is one consumer of a group.
+type Member struct {
+	ID, ClientID, Host string
+	Partitions         []record.TopicPartition // may be none while the group rebalances
+}
+
+// Assignment is a short form of Partitions, such as "orders:0-3,7".
+func (m Member) Assignment() string {
+	assigned := map[record.TopicPartition]bool{}
+	for _, id := range m.Partitions {
+		assigned[id] = true
+	}
+	return describeAssignment(assigned)
+}
+
+func (g *Group) query(ctx context.Context, try func() error) error {
+	return g.coordinator.cluster.query(ctx, "group "+g.coordinator.group, explainOutsider, try)
+}
+
+func explainOutsider(err error, settings config.Kafka) (cause, fix string) {
+	if errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.RebalanceInProgress) {
+		return "it has members", "stop them first"
+	}
+	return explainGroup(err, settings)
+}
+
+// Describe asks the group's coordinator.
+func (g *Group) Describe(ctx context.Context) (Membership, error) {
+	var group kmsg.DescribeGroupsResponseGroup
+	err := g.query(ctx, func() error {
+		request := &kmsg.DescribeGroupsRequest{Groups: []string{g.coordinator.group}, IncludeAuthorizedOperations: true}
+		_, err := ask(ctx, &g.coordinator, &exchange{request: request}, requestTimeout, func(r *kmsg.DescribeGroupsResponse) int16 {
+			if len(r.Groups) != 1 {
+				return kerr.UnknownServerError.Code
+			}
+			group = r.Groups[0]
+			return group.ErrorCode
+		})
+		return err
+	})
+	if err != nil {
+		return Membership{}, err
+	}
+
+	membership := Membership{State: group.State}
+	if group.State == "Dead" {
+		membership.State = "Empty"
+	}
+	for _, from := range group.Members {
+		member := Member{ID: from.MemberID, ClientID: from.ClientID, Host: strings.TrimPrefix(from.ClientHost, "/")}
+		topics, _ := balancer.ParseSyncAssignment(from.MemberAssignment) // none, if it is not a consumer's
+		for name, partitions := range topics {
+			for _, partition := range partitions {
+				member.Partitions = append(member.Partitions, record.TopicPartition{Topic: name, Partition: partition})
+			}
+		}
+		membership.Members = append(membership.Members, member)
+	}
+	slices.SortFunc(membership.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+
+	var unfit error
+	switch {
+	case denies(group.AuthorizedOperations, kmsg.ACLOperationRead):
+		unfit = kerr.GroupAuthorizationFailed
+	case len(group.Members) > 0 && group.Protocol != "" && group.Protocol != balancer.ProtocolName():
+		unfit = kerr.InconsistentGroupProtocol
+	default:
+		return membership, nil
+	}
+	membership.Unfit = g.coordinator.cluster.fault("group "+g.coordinator.group, explainGroup, unfit)
+	return membership, nil
+}
+
+// Commits returns all of the group's commits, on any topic.
+func (g *Group) Commits(ctx context.Context) (commits map[record.TopicPartition]record.Progress, err error) {
+	err = g.query(ctx, func() (err error) {
+		commits, err = g.coordinator.committed(ctx, nil)
+		return err
+	})
+	return commits, err
+}
+
+// Move commits offsets, with nothing marked as finished beyond them. Kafka
+// refuses that while the group has members.
+func (g *Group) Move(ctx context.Context, offsets map[record.TopicPartition]int64) error {
+	commits, topics := map[record.TopicPartition]offsetCommit{}, g.coordinator.cluster.layout.Load().topics
+	for id, offset := range offsets {
+		commit := offsetCommit{Progress: record.Progress{Offset: offset}}
+		if t := topics[id.Topic]; t != nil {
+			commit.topicID = t.id
+		}
+		commits[id] = commit
+	}
+	return g.query(ctx, func() error {
+		_, err := g.coordinator.commit(ctx, outsider, commits)
+		return err
+	})
+}

@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Address is one way into the cluster, and whether it works.
+type Address struct {
+	Name       string // such as "broker 1 at kafka:9092"
+	Advertised bool   // named by the cluster, and not by KAFKA_BROKERS
+	Fault      *Fault
+}
+
+// Addresses connects and logs in to each of KAFKA_BROKERS, and to each broker where it says it is.
+func (c *Cluster) Addresses(ctx context.Context) []Address {
+	brokers := slices.SortedFunc(slices.Values(c.layout.Load().brokers), func(a, b *node) int { return cmp.Compare(a.id, b.id) })
+	nodes := slices.Concat(c.seeds, brokers)
+	addresses := make([]Address, len(nodes))
+	var pings sync.WaitGroup
+	for i, n := range nodes {
+		addresses[i] = Address{Name: n.String(), Advertised: n.id >= 0}
+		pings.Go(func() {
+			explain := explainCluster
+			if n.id >= 0 {
+				explain = explainBroker
+			}
+			if err := n.ping(ctx); err != nil {
+				addresses[i].Fault = c.fault(n.String(), explain, err)
+			}
+		})
+	}
+	pings.Wait()
+	return addresses
+}
+
+// TopicFacts is what Kafka says of a topic. The zero value is one that does not exist.
+type TopicFacts struct {
+	Partitions, Leaderless int
+	// Hidden says that the login may not describe it, nor learn whether it exists.
+	Hidden bool
+	// These are false where a broker does not tell.
+	ReadDenied, WriteDenied bool
+}
+
+// Topics describes every topic that the login may see, and the named ones too.
+func (c *Cluster) Topics(ctx context.Context, named []string) (map[string]TopicFacts, error) {
+	topics := map[string]TopicFacts{}
+	describe := func(request *kmsg.MetadataRequest) error {
+		request.IncludeTopicAuthorizedOperations = true
+		response, err := call[*kmsg.MetadataResponse](ctx, c.layout.Load().from, request)
+		if err != nil {
+			return err
+		}
+		for _, t := range response.Topics {
+			facts := TopicFacts{
+				Partitions:  len(t.Partitions),
+				Hidden:      errors.Is(kerr.ErrorForCode(t.ErrorCode), kerr.TopicAuthorizationFailed),
+				ReadDenied:  denies(t.AuthorizedOperations, kmsg.ACLOperationRead),
+				WriteDenied: denies(t.AuthorizedOperations, kmsg.ACLOperationWrite),
+			}
+			for _, p := range t.Partitions {
+				if p.Leader < 0 {
+					facts.Leaderless++
+				}
+			}
+			if t.Topic != nil {
+				topics[*t.Topic] = facts
+			}
+		}
+		return nil
+	}
+	return topics, c.query(ctx, "listing the topics", explainCluster, func() error {
+		if err := describe(metadataRequest(nil)); err != nil || len(named) == 0 {
+			return err
+		}
+		return describe(metadataRequest(named))
+	})
+}
+
+// denies reads a reply's authorized operations. Whoever gets the reply may
+// describe, so a set without that comes from a broker that does not fill it in.
+func denies(operations int32, operation kmsg.ACLOperation) bool {
+	return operations&(1<<kmsg.ACLOperationDescribe) != 0 && operations&(1<<operation) == 0
+}
+
+// TopicConfigs returns some settings of some topics. It leaves out what the login may not see.
+func (c *Cluster) TopicConfigs(ctx context.Context, topics []string, settings ...string) map[string]map[string]string {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	for _, name := range topics {
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: settings,
+		})
+	}
+	response, err := call[*kmsg.DescribeConfigsResponse](ctx, c.layout.Load().from, request)
+	if err != nil {
+		return nil // some services do not take this request at all
+	}
+	configs := map[string]map[string]string{}
+	for _, resource := range response.Resources {
+		configs[resource.ResourceName] = map[string]string{}
+		for _, setting := range resource.Configs {
+			if setting.Value != nil {
+				configs[resource.ResourceName][setting.Name] = *setting.Value
+			}
+		}
+	}
+	return configs
+}

@@ -1,0 +1,159 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kafkapush/proxy/broker"
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/monitor"
+)
+
+// kafkaCheck is the part of `check` that needs a cluster that answers.
+type kafkaCheck struct {
+	*findings
+	*parts
+	topics map[string]broker.TopicFacts
+	names  []string // of those that exist, in order
+}
+
+func (f *findings) checkKafka(ctx context.Context, cfg *config.Config, m *monitor.Monitor) {
+	p, err := reach(ctx, cfg, m)
+	if err != nil {
+		f.fail("Kafka", err)
+		f.add(skipped, "topics and group", "need Kafka", "")
+		return
+	}
+	defer p.close()
+	c := &kafkaCheck{findings: f, parts: p}
+	c.checkAddresses(ctx)
+
+	written := slices.DeleteFunc(slices.Clone(cfg.Produce.Topics), func(name string) bool { return name == "*" })
+	named := slices.DeleteFunc(slices.Concat(cfg.Kafka.Topics, written, []string{cfg.DeadLetter.Topic}), func(name string) bool { return name == "" })
+	if c.topics, err = p.cluster.Topics(ctx, slices.Compact(slices.Sorted(slices.Values(named)))); err != nil {
+		f.fail("topics", err)
+		return
+	}
+	c.names = slices.DeleteFunc(slices.Sorted(maps.Keys(c.topics)), func(name string) bool { return c.topics[name].Partitions == 0 })
+	sources := c.checkSources()
+	for _, name := range written {
+		if subject := "/produce to " + name; c.usable(subject, name, "PRODUCE_TOPICS", "Write", c.topics[name].WriteDenied) {
+			f.add(passed, subject, counted(c.topics[name].Partitions, "partition"), "")
+		}
+	}
+	if cfg.Pushes() {
+		c.checkGroup(ctx)
+	}
+	if cfg.DeadLetter.Topic != "" {
+		c.checkDeadLetterTopic(ctx, sources)
+	}
+}
+
+func (c *kafkaCheck) checkAddresses(ctx context.Context) {
+	how := "without TLS"
+	if c.cfg.Kafka.UseTLS {
+		how = "with TLS"
+	}
+	if mechanism := c.cfg.Kafka.SASL.Mechanism; mechanism != "" {
+		how += ", logged in by " + mechanism
+	}
+	c.add(passed, "Kafka", "connected "+how, "")
+	for _, address := range c.cluster.Addresses(ctx) {
+		switch {
+		case address.Fault == nil && address.Advertised:
+			c.add(passed, address.Name, "answers", "")
+		case address.Fault == nil:
+		case address.Advertised:
+			c.fail(address.Name, address.Fault)
+		default:
+			c.add(warned, "KAFKA_BROKERS", address.Fault.Cause, "correct or remove that entry; another one answers")
+		}
+	}
+}
+
+// usable reports whether a topic is there for an operation, and adds a finding if it is not.
+func (c *kafkaCheck) usable(subject, name, variable, operation string, denied bool) bool {
+	switch facts, meant := c.topics[name], config.NearestTopic(name, c.names); {
+	case facts.Partitions == 0 && meant != "":
+		c.add(failed, subject, "the login sees no such topic; did you mean "+meant+"?", "mend "+variable+", or create the topic and grant "+operation+" on it")
+	case facts.Hidden:
+		c.add(failed, subject, "the login may not see it, if it exists", "grant it "+operation+" on the topic, or mend "+variable)
+	case facts.Partitions == 0:
+		c.add(failed, subject, "it does not exist", "create it, or mend "+variable)
+	case denied:
+		c.add(failed, subject, "the login may not "+strings.ToLower(operation)+" it", "grant it "+operation+" on the topic")
+	case facts.Leaderless > 0:
+		c.add(failed, subject, fmt.Sprintf("no leader for %d of %s", facts.Leaderless, counted(facts.Partitions, "partition")), "bring back a broker that has an in-sync replica")
+	default:
+		return true
+	}
+	return false
+}
+
+// checkSources returns the topics that would be pushed.
+func (c *kafkaCheck) checkSources() (sources []string) {
+	matched := slices.DeleteFunc(slices.Clone(c.names), func(name string) bool {
+		return !c.cfg.PushesTopic(name) || slices.Contains(c.cfg.Kafka.Topics, name)
+	})
+	if pattern := c.cfg.Kafka.TopicPattern; pattern != nil && len(matched) == 0 && !slices.ContainsFunc(c.cfg.Kafka.Topics, pattern.MatchString) {
+		c.add(failed, "KAFKA_TOPIC_PATTERN", "it matches no topic that the login may see", "create one, or mend the pattern, which must match a whole name")
+	}
+	for _, name := range slices.Concat(c.cfg.Kafka.Topics, matched) {
+		if c.usable("topic "+name, name, "KAFKA_TOPICS", "Read", c.topics[name].ReadDenied) {
+			c.add(passed, "topic "+name, counted(c.topics[name].Partitions, "partition"), "")
+			sources = append(sources, name)
+		}
+	}
+	return sources
+}
+
+func (c *kafkaCheck) checkGroup(ctx context.Context) {
+	subject := "group " + c.cfg.Kafka.Group
+	membership, err := c.cluster.Group(c.cfg.Kafka.Group).Describe(ctx)
+	if err = cmp.Or(err, membership.Unfit); err != nil {
+		c.fail(subject, err)
+	} else {
+		c.add(passed, subject, counted(len(membership.Members), "member")+" now", "")
+	}
+}
+
+func (c *kafkaCheck) checkDeadLetterTopic(ctx context.Context, sources []string) {
+	const policy, maxBytes = "cleanup.policy", "max.message.bytes"
+	name, before := c.cfg.DeadLetter.Topic, len(*c.findings)
+	subject := "dead letters in " + name
+	if !c.usable(subject, name, "DEAD_LETTER_TOPIC", "Write", c.topics[name].WriteDenied) {
+		return
+	}
+	configs := c.cluster.TopicConfigs(ctx, append(sources, name), policy, maxBytes)
+	size := func(topic string) int {
+		bytes, _ := strconv.Atoi(configs[topic][maxBytes]) // 0 if it is not told
+		return bytes
+	}
+	if strings.Contains(configs[name][policy], "compact") {
+		c.add(failed, subject, "it is compacted, so it keeps only a key's last letter and takes none without a key", "set its cleanup.policy to delete")
+	}
+	if size(name) == 0 {
+		c.add(warned, subject, "Kafka does not tell its settings", "see that it is not compacted and takes the largest record, or grant DescribeConfigs on the topics")
+	} else if len(sources) > 0 {
+		if largest := slices.MaxFunc(sources, func(a, b string) int { return cmp.Compare(size(a), size(b)) }); size(largest) > size(name) {
+			c.add(warned, subject, fmt.Sprintf("it takes %d bytes and %s takes %d, so a large record that fails may hold up its partition", size(name), largest, size(largest)),
+				fmt.Sprintf("set its max.message.bytes to %d", size(largest)+letterOverhead))
+		}
+	}
+	if len(*c.findings) == before {
+		c.add(passed, subject, fmt.Sprintf("%s, not compacted, takes %d bytes", counted(c.topics[name].Partitions, "partition"), size(name)), "")
+	}
+
+	group := c.cfg.Kafka.Group + redriveSuffix
+	if membership, err := c.cluster.Group(group).Describe(ctx); c.topics[name].ReadDenied || broker.Denied(cmp.Or(err, membership.Unfit)) {
+		c.add(warned, "redrive", "this login could not run it", "grant it Read on the topic "+name+" and on the group "+group)
+	}
+}
+
+// letterOverhead is room for the headers that a dead letter gains.
+const letterOverhead = 2048

@@ -1,0 +1,191 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"kafkapush/proxy/config"
+	"kafkapush/proxy/record"
+)
+
+// seek is what the command was asked for.
+type seek struct {
+	place      config.Start
+	offset     *int64 // in place of place
+	topics     []string
+	partitions []int32
+}
+
+// seekReport is what `seek --json` prints.
+type seekReport struct {
+	Group      string `json:"group"`
+	Target     string `json:"target"`
+	Moved      bool   `json:"moved"`
+	Replayed   int64  `json:"replayed"`
+	Skipped    int64  `json:"skipped"`
+	Partitions []move `json:"partitions"`
+}
+
+type move struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	From      *int64 `json:"from"` // null with no commit
+	To        int64  `json:"to"`
+	Change    int64  `json:"change"` // from where delivery would have gone on
+}
+
+// Seek shows a move of the group's offsets, and makes it with --yes.
+func Seek(ctx context.Context, call Invocation) error {
+	var s seek
+	flags := call.newFlags("seek earliest|latest|TIME|OFFSET\n  TIME is 2027-01-02T10:00:00Z, or 1h for an hour ago.")
+	yes := flags.Bool("yes", false, "Make the move. Without it, the move is only shown.")
+	flags.list("topic", "Only these `NAMES`, with commas between.", func(name string) error {
+		if s.topics = append(s.topics, name); !config.ValidTopic(name) {
+			return errors.New("that is not a topic's name")
+		}
+		return nil
+	})
+	flags.list("partition", "Only these `NUMBERS`, with commas between.", func(text string) error {
+		number, err := strconv.ParseUint(text, 10, 31)
+		if s.partitions = append(s.partitions, int32(number)); err != nil {
+			return errors.New("that is not a partition's number")
+		}
+		return nil
+	})
+	arguments, err := flags.parse(1)
+	if err != nil {
+		return err
+	}
+	target, ok := s.aim(arguments[0])
+	if !ok {
+		return flags.mistake(fmt.Sprintf("%q is not earliest, latest, an offset, or a time with its zone", arguments[0]))
+	}
+
+	p, view, err := call.viewGroup(ctx)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	report := &seekReport{Group: p.cfg.Kafka.Group, Target: target}
+	offsets, err := s.plan(ctx, p, view, report)
+	if err != nil {
+		return err
+	}
+	if len(view.Members) > 0 {
+		err = fmt.Errorf("nothing is moved while the group has members, and it has %d. Stop every instance first: `kafkapush status` lists them. "+
+			"One that was killed counts until KAFKA_SESSION_TIMEOUT has passed", len(view.Members))
+	} else if *yes {
+		if err := view.group.Move(ctx, offsets); err != nil {
+			return err
+		}
+		report.Moved = true
+	}
+	if *flags.json {
+		return errors.Join(printJSON(call.Stdout, report), err)
+	}
+	return errors.Join(report.print(call.Stdout), err)
+}
+
+// aim reads the argument, and words it.
+func (s *seek) aim(text string) (target string, ok bool) {
+	text = strings.ToLower(text)
+	if offset, err := strconv.ParseUint(text, 10, 63); err == nil {
+		s.offset = new(int64(offset))
+		return fmt.Sprint("offset ", offset), true
+	}
+	if ago, err := time.ParseDuration(strings.TrimPrefix(text, "-")); err == nil && ago > 0 && text[0] != '+' {
+		s.place.At = time.Now().Add(-ago)
+	} else if s.place.EnvDecode(text) != nil {
+		return "", false
+	}
+	if s.place.At.IsZero() {
+		return text, true
+	}
+	return s.place.At.UTC().Format(time.RFC3339), true
+}
+
+// choose lists the partitions to move: by --topic, else by the settings, else by the group's commits.
+func (s *seek) choose(ctx context.Context, p *parts, view *groupView) ([]record.TopicPartition, error) {
+	names, also := s.topics, (func(string) bool)(nil)
+	if names == nil && p.cfg.Pushes() {
+		names, also = p.cfg.Kafka.Topics, p.cfg.PushesTopic
+	} else if names == nil {
+		names = view.committedTopics()
+	}
+	ids, missing, err := p.cluster.Partitions(ctx, names, also)
+	if err = errors.Join(err, errors.Join(slices.Collect(maps.Values(missing))...)); err != nil {
+		return nil, err
+	}
+	if len(ids) == 0 {
+		return nil, errors.New("there is no topic to move in: check KAFKA_GROUP and KAFKA_TOPICS, or name one with --topic")
+	}
+	for _, number := range s.partitions {
+		if !slices.ContainsFunc(ids, func(id record.TopicPartition) bool { return id.Partition == number }) {
+			return nil, fmt.Errorf("there is no partition %d; `kafkapush status` lists them", number)
+		}
+	}
+	return slices.DeleteFunc(ids, func(id record.TopicPartition) bool {
+		return s.partitions != nil && !slices.Contains(s.partitions, id.Partition)
+	}), nil
+}
+
+// plan fills in the report, and returns the offsets to commit.
+func (s *seek) plan(ctx context.Context, p *parts, view *groupView, report *seekReport) (map[record.TopicPartition]int64, error) {
+	ids, err := s.choose(ctx, p, view)
+	if err != nil {
+		return nil, err
+	}
+	logs, err := p.cluster.Logs(ctx, ids)
+	offsets := map[record.TopicPartition]int64{}
+	if err == nil && s.offset == nil {
+		offsets, err = p.cluster.Offsets(ctx, ids, s.place)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range ids {
+		log := logs[id]
+		if s.offset != nil {
+			// A commit outside the log would have the whole partition replayed.
+			if offsets[id] = *s.offset; *s.offset < log.From || *s.offset > log.To {
+				return nil, fmt.Errorf("offset %d is not in %s, which goes from %d to %d; choose another, or narrow the move with --topic and --partition",
+					*s.offset, id, log.From, log.To)
+			}
+		}
+		committed, next := view.position(id, log)
+		change := offsets[id] - next
+		report.Partitions = append(report.Partitions, move{Topic: id.Topic, Partition: id.Partition, From: committed, To: offsets[id], Change: change})
+		report.Replayed += max(0, -change)
+		report.Skipped += max(0, change)
+	}
+	return offsets, nil
+}
+
+func (r *seekReport) print(out io.Writer) error {
+	rows := newTable(out)
+	rows.row("TOPIC", "PARTITION", "FROM", "TO", "CHANGE")
+	for _, m := range r.Partitions {
+		change := "none"
+		if m.Change < 0 {
+			change = fmt.Sprint("replays ", -m.Change)
+		} else if m.Change > 0 {
+			change = fmt.Sprint("skips ", m.Change)
+		}
+		rows.row(m.Topic, m.Partition, m.From, m.To, change)
+	}
+	rows.row()
+	rows.row(fmt.Sprintf("Moving group %s to %s replays %s and skips %d.", r.Group, r.Target, counted(r.Replayed, "record"), r.Skipped))
+	if r.Moved {
+		rows.row("Moved. Start the instances again.")
+	} else {
+		rows.row("Nothing was moved. With the group stopped, --yes makes the move.")
+	}
+	return rows.Flush()
+}
