@@ -71,10 +71,7 @@ func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
 	if len(parsed.nodes) > maxValidatedValues {
 		return nil, fmt.Errorf("more than %d JSON names and values in one record", maxValidatedValues)
 	}
-	instance, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
-	if err == nil {
-		err = checkNumbers(instance)
-	}
+	instance, err := parsed.instance(0)
 	if err == nil {
 		err = schema.Validate(instance)
 	}
@@ -84,28 +81,40 @@ func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
 	return append(dst, value...), err
 }
 
-// checkNumbers spares the library, which computes with exact fractions, the likes of 1e999999.
-func checkNumbers(instance any) error {
-	switch v := instance.(type) {
-	case json.Number:
-		if len(v) > maxDigits || strings.ContainsAny(string(v), "eE") {
-			_, err := parseDecimal([]byte(v))
-			return err
-		}
-	case []any:
-		for i, element := range v {
-			if err := checkNumbers(element); err != nil {
-				return inField(strconv.Itoa(i), err)
+// instance returns a node as the Go value that the library validates.
+func (t *tree) instance(n int32) (_ any, err error) {
+	switch t.kind(n) {
+	case '{':
+		object := map[string]any{}
+		for name := n + 1; name < t.next(n); name = t.next(name + 1) {
+			key := string(t.text(name))
+			if object[key], err = t.instance(name + 1); err != nil {
+				return nil, inField(key, err)
 			}
 		}
-	case map[string]any:
-		for name, member := range v {
-			if err := checkNumbers(member); err != nil {
-				return inField(name, err)
+		return object, nil
+	case '[':
+		array := []any{}
+		for item := n + 1; item < t.next(n); item = t.next(item) {
+			element, err := t.instance(item)
+			if err != nil {
+				return nil, inField(strconv.Itoa(len(array)), err)
 			}
+			array = append(array, element)
 		}
+		return array, nil
+	case '0':
+		// The library computes with exact fractions, for which 1e999999 is a lot of work.
+		if raw := t.raw(n); len(raw) > maxDigits || bytes.ContainsAny(raw, "eE") {
+			_, err = parseDecimal(raw)
+		}
+		return json.Number(t.raw(n)), err
+	case '"':
+		return string(t.text(n)), nil
+	case 'n':
+		return nil, nil
 	}
-	return nil
+	return t.kind(n) == 't', nil
 }
 
 // describeViolation reports the deepest cause. For a field that may be null,

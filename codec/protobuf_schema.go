@@ -107,6 +107,11 @@ func (l *protoLinker) link(name string) (file protoreflect.FileDescriptor, err e
 	source := l.sources[name]
 	delete(l.sources, name) // which ends a cycle of imports
 	if standard, err := protoregistry.GlobalFiles.FindFileByPath(name); err == nil && strings.HasPrefix(name, "google/protobuf/") {
+		for i := range standard.Imports().Len() {
+			if _, err := l.link(standard.Imports().Get(i).Path()); err != nil {
+				return nil, err
+			}
+		}
 		return standard, l.files.RegisterFile(standard)
 	}
 	if source == nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -154,9 +155,17 @@ func TestProtobufTakesSpelledOutMapEntries(t *testing.T) {
 	assert.Equal(t, `{"tags":{"a":1}}`, mustDecode(t, c, unhex(t, "0a050a01611001")))
 }
 
+func TestProtobufTakesASchemaThatDefinesOptions(t *testing.T) {
+	t.Parallel()
+	c := withSchema(t, "protobuf", `syntax = "proto3"; import "google/protobuf/descriptor.proto";
+		extend google.protobuf.FieldOptions { bool secret = 50000; }
+		message M { repeated int32 n = 1 [(secret) = true, packed = false, json_name = "N"]; } service S { rpc Get(M) returns (M); }`)
+	assert.Equal(t, unhex(t, "0801 0802"), mustEncode(t, c, `{"N":[1,2]}`))
+}
+
 func TestCommonProtosCompile(t *testing.T) {
 	t.Parallel()
-	for name := range commonProtos {
+	for _, name := range append(slices.Collect(maps.Keys(commonProtos)), "google/protobuf/api.proto", "google/protobuf/descriptor.proto") {
 		c := withSchema(t, "protobuf", `import "`+name+`"; message M {}`)
 		assert.False(t, c.format.(*protoMessage).schema.main.Imports().Get(0).IsPlaceholder(), name)
 	}

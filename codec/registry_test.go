@@ -140,9 +140,9 @@ func TestRegistryJSONSchema(t *testing.T) {
 	fake, c := newFakeRegistry(t, Options{Subject: "people/all"})
 	fake.add(t, "age", sr.TypeJSON, `{"type":"integer","minimum":0}`)
 	frame := fake.add(t, "people/all", sr.TypeJSON, `{"$id":"https://shop.invalid/person.json","required":["name"],"additionalProperties":false,
-		"properties":{"name":{"type":"string"},"age":{"oneOf":[{"$ref":"age.json"},{"type":"null"}]}}}`, "age.json=age:1")
+		"properties":{"name":{"type":"string"},"fixed":{"const":[true,false,null,1.5,{}]},"age":{"oneOf":[{"$ref":"age.json"},{"type":"null"}]}}}`, "age.json=age:1")
 
-	const value = `{"name":"a","age":12345678901234567890}`
+	const value = `{"name":"a","age":12345678901234567890,"fixed":[true,false,null,15e-1,{}]}`
 	assert.Equal(t, append(frame, value...), mustEncode(t, c, value))
 	assert.Equal(t, value, mustDecode(t, c, append(frame, value...)))
 	_, err := decode(c, append(frame, `{"name":`...))
