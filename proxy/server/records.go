@@ -6,13 +6,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"kafkapush/codec"
 	"kafkapush/proxy/record"
 )
 
@@ -218,88 +214,4 @@ func (r *request) inRecord(err error) error {
 		return err
 	}
 	return fmt.Errorf("record %d: %w", len(r.messages)+1, err)
-}
-
-func isUnset(value jsontext.Value) bool { return value == nil || value[0] == 'n' }
-
-func (r *request) addRecord(object *given, headers record.Headers) (err error) {
-	switch topic := object.text[memberTopic]; {
-	case isUnset(topic) && r.onlyTopic == "":
-		return errors.New(`"topic" is missing; it may be left out only when PRODUCE_TOPICS names exactly one`)
-	case isUnset(topic):
-		r.topic = r.onlyTopic
-	default:
-		if err := r.chooseTopic(r.text(topic)); err != nil {
-			return err
-		}
-	}
-	m := r.newMessage()
-	m.Headers = headers
-	if text := object.text[memberPartition]; !isUnset(text) {
-		if m.Partition, err = parsePartition(string(r.text(text))); err != nil {
-			return err
-		}
-	}
-	if text := object.text[memberTimestamp]; !isUnset(text) {
-		if m.Timestamp, err = parseTimestamp(r.text(text)); err != nil {
-			return err
-		}
-	}
-	if object.text[memberValue] == nil {
-		return errors.New(`"value" or "value_base64" is missing; for a tombstone, give "value":null`)
-	}
-	if m.Key, err = r.encodeMember(object, memberKey, "key", r.Key); err != nil {
-		return err
-	}
-	if m.Value, err = r.encodeMember(object, memberValue, "value", r.Value); err != nil {
-		return err
-	}
-	return r.add(&m)
-}
-
-// encodeMember returns the bytes for a key or value. With no codec, it is text.
-func (r *request) encodeMember(object *given, which member, name string, with *codec.Codec) ([]byte, error) {
-	value := object.text[which]
-	switch {
-	case isUnset(value):
-		return nil, nil
-	case !object.isBase64[which] && with == nil:
-		return r.keep(r.text(value)), nil
-	case !object.isBase64[which]:
-		return r.encode(with, value)
-	case with != nil && with.Structured():
-		return nil, fmt.Errorf(`"%s_base64" would get round PRODUCE_%s_CODEC: give %q`, name, strings.ToUpper(name), name)
-	}
-	data, err := r.encode(r.fromBase64, value)
-	if err != nil {
-		return nil, fmt.Errorf(`"%s_base64" must be a string in base64`, name)
-	}
-	return data, nil
-}
-
-func parsePartition(text string) (int32, error) {
-	partition, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
-	if err != nil {
-		return 0, errors.New("the partition must be a whole number from 0")
-	}
-	return int32(partition), nil
-}
-
-// parseTimestamp reads an RFC 3339 time, or milliseconds since 1970.
-func parseTimestamp(text []byte) (int64, error) {
-	var at time.Time
-	if bytes.IndexByte(text, ':') < 0 {
-		milliseconds, err := strconv.ParseUint(string(text), 10, 63)
-		// As milliseconds, these are early in 1970, and retention would remove the record at once.
-		if err == nil && 1e9 <= milliseconds && milliseconds < 1e10 {
-			return 0, errors.New(`"timestamp" looks like seconds: give milliseconds, or a time such as 2027-01-02T10:00:00Z`)
-		} else if err == nil {
-			return int64(milliseconds), nil
-		}
-	} else if at.UnmarshalText(text) == nil || at.UnmarshalText(bytes.Replace(bytes.ToUpper(bytes.TrimSpace(text)), []byte(" "), []byte("T"), 1)) == nil {
-		if at.Unix() >= 0 {
-			return at.UnixMilli(), nil
-		}
-	}
-	return 0, errors.New(`"timestamp" must be a time with its zone, such as 2027-01-02T10:00:00Z, or whole milliseconds, and not before 1970`)
 }

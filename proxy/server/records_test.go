@@ -36,10 +36,11 @@ var goodRecords = map[string]written{
 	`{"value":1,"key":7.0}`:                   {Key: "7.0", Value: "1"},
 	`{"value":1,"KEY_Base64":"/w"}`:           {Key: "\xff", Value: "1"},
 
-	`{"value":null,"timestamp":"2020-01-02T11:00:00.123+01:00"}`:      {Timestamp: 1577959200123},
-	`{"value":null,"timestamp":"2020-01-02 10:00:00z"}`:               {Timestamp: 1577959200000},
-	`{"value":null,"timestamp":1577959200123}`:                        {Timestamp: 1577959200123},
-	`{"value":null,"timestamp":null,"partition":null,"headers":null}`: {},
+	`{"value":null,"timestamp":"2020-01-02T11:00:00.123+01:00"}`:                 {Timestamp: 1577959200123},
+	`{"value":null,"timestamp":"2020-01-02 10:00:00z"}`:                          {Timestamp: 1577959200000},
+	`{"value":null,"timestamp":"2020-01-02T11:00:00.5+0100","topic":" orders "}`: {Timestamp: 1577959200500},
+	`{"value":null,"timestamp":1577959200123}`:                                   {Timestamp: 1577959200123},
+	`{"value":null,"timestamp":null,"partition":null,"headers":null}`:            {},
 
 	`{"headers":{"hop":1,"hop":"2","Hop":true,"n":null,"e":"","":"\t"},"value":null}`: {Headers: []any{"hop", "1", "hop", "2", "Hop", "true", "n", nil, "e", "", "", "\t"}},
 	`{"value":"v","headers":[{"Value":"1","Key":"a"},{"key_base64":"/w==","value_base64":"AA=="},{"key":"n","value":null}],"key":"k"}`: {
@@ -53,7 +54,7 @@ func TestMembersOfARecord(t *testing.T) {
 		want.Topic, want.Partition = "orders", -1
 		assert.Equal(t, []written{want}, r.stores(t, "/produce", body), body)
 	}
-	for _, partition := range []string{`2`, `"2"`} {
+	for _, partition := range []string{`2`, `"2"`, `2.0`} {
 		assert.EqualValues(t, 2, r.stores(t, "/produce", `{"value":1,"partition":`+partition+`}`)[0].Partition)
 	}
 }

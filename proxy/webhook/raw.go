@@ -72,7 +72,8 @@ func (c *call) moveToBody() {
 	c.headers.reset()
 	c.client.warnInBody.Do(func() {
 		c.client.opts.Log.Warn("a record's key and headers are too large for HTTP headers, so such records go whole in a JSON body",
-			"topic", c.Topic, "partition", c.Partition, "offset", c.Records[0].Offset, "fix", "see \"Large keys and headers\" in docs/formats.md")
+			"topic", c.Topic, "partition", c.Partition, "offset", c.Records[0].Offset,
+			"fix", "let the handler read such a body, as docs/formats.md describes, or raise its server's limit on headers")
 	})
 }
 
