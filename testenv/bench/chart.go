@@ -9,7 +9,7 @@ import (
 // The chart has no background, and its colours are mid-tones that show on a light page and on a dark one.
 const (
 	ink, barInk           = "#76808c", "#2f81f7"
-	left, right           = 320.0, 740.0
+	left, right           = 365.0, 745.0
 	top, pitch, thickness = 44.0, 42.0, 22.0
 )
 
@@ -24,7 +24,7 @@ func chart(results []result) []byte {
 	least, most := 1.0, 2.0
 	for _, r := range results {
 		if ratio, rival := r.ratio(r.headline()); r.sides[rival].peer != nil {
-			bars = append(bars, bar{r.name, r.headline().unit + " · against " + r.sides[rival].name, ratio})
+			bars = append(bars, bar{r.name, r.headline().unit + " · " + r.sides[rival].name, ratio})
 			least, most = min(least, ratio), max(most, ratio)
 		}
 	}
@@ -32,7 +32,7 @@ func chart(results []result) []byte {
 	x := func(ratio float64) float64 { return left + (right-left)*(math.Log2(ratio)-low)/(high-low) }
 	bottom := top + pitch*float64(len(bars))
 
-	const title = "How many times better kafkapush is than Bento"
+	const title = "Times better than Bento (log scale)"
 	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="800" height="%[1]g" viewBox="0 0 800 %[1]g" role="img" font-family="system-ui, sans-serif" font-size="14" fill="%s">
 <title>%[3]s</title>
 <text x="%g" y="22" font-weight="600">%[3]s</text>
