@@ -35,7 +35,7 @@ func (g *gauge) floor(quarter int) float64 {
 }
 
 // grew compares the last quarter with the second, since the first is for warming up.
-func (g *gauge) grew() bool { return g.floor(3) > 1.1*g.floor(1)+g.slack }
+func (g *gauge) grew() bool { return g.floor(3) > g.floor(1)+g.slack }
 
 // soakRun sends records round through /produce, Kafka and a webhook that is given faults.
 type soakRun struct {
@@ -58,7 +58,7 @@ func soak(t *trial) sample {
 	process, err := procfs.NewProc(program.Pid())
 	require.NoError(t, err)
 	gauges := []*gauge{
-		{name: "resident MiB", slack: 2, read: func() float64 {
+		{name: "resident MiB", slack: 4, read: func() float64 {
 			status, err := process.NewStatus()
 			require.NoError(t, err)
 			return mebibytes(int64(status.VmRSS))
@@ -68,7 +68,7 @@ func soak(t *trial) sample {
 			require.NoError(t, err)
 			return float64(count)
 		}},
-		{name: "goroutines", slack: 4, read: func() float64 { return program.Metric("go_goroutines") }},
+		{name: "goroutines", slack: 6, read: func() float64 { return program.Metric("go_goroutines") }},
 	}
 
 	stopLoad := s.startLoad(program)
