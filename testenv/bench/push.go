@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -105,7 +106,7 @@ func (t *trial) finish(program *testenv.Instance, hook *webhook) string {
 	}
 	t.follow(program, hook, func() bool { return hook.count() == t.data().records })
 	program.Stop()
-	require.Zero(t, t.cluster.Lag(program.Env["KAFKA_GROUP"], program.Env["KAFKA_TOPICS"]), "lag after a clean stop")
+	assert.Zero(t, t.cluster.Lag(program.Env["KAFKA_GROUP"], program.Env["KAFKA_TOPICS"]), "lag after a clean stop")
 	return hook.faults(t.data().records)
 }
 
