@@ -8,6 +8,7 @@ import (
 	"net"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,6 +28,7 @@ type dialer struct {
 	tls       *credentials.TLS    // nil for none
 	mechanism kafkasasl.Mechanism // nil for none
 	formatter *kmsg.RequestFormatter
+	stalls    sync.Map // the last stall of each address
 }
 
 // session is what we know of one connection. It poses as the connection's local
@@ -60,7 +62,26 @@ func newDialer(settings config.Kafka) (*dialer, error) {
 	return d, err
 }
 
+// stall is a connection attempt that ran out of time.
+type stall struct {
+	err error
+	at  time.Time
+}
+
+// dial repeats a timeout that has only just happened. After one, kafka-go dials again
+// for the same request, which would give up before it learnt which step had hung.
 func (d *dialer) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	if last, ok := d.stalls.LoadAndDelete(addr); ok && time.Since(last.(stall).at) < time.Second {
+		return nil, last.(stall).err
+	}
+	conn, err := d.open(ctx, network, addr)
+	if errors.Is(err, context.DeadlineExceeded) {
+		d.stalls.Store(addr, stall{err, time.Now()})
+	}
+	return conn, err
+}
+
+func (d *dialer) open(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := d.tcp.DialContext(ctx, network, addr)
 	if err != nil {
 		return nil, err

@@ -16,8 +16,7 @@ import (
 
 const proxyFix = "check HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
 
-// LoginError says that a request could not have reached its handler: there were no
-// credentials to send, a proxy did not let it through, or the port expects TLS.
+// LoginError says that there were no credentials to send, or that a proxy did not let us through.
 // Its texts hold no secret, and stay the same while the fault does.
 type LoginError struct {
 	Cause, Fix string
@@ -27,11 +26,16 @@ type LoginError struct {
 func (e *LoginError) Error() string { return e.Cause }
 func (e *LoginError) Unwrap() error { return e.err }
 
-// IsLoginError reports whether a request failed for want of credentials or because
-// the server refused our certificate. Under TLS 1.3 that comes after connecting.
+// IsLoginError reports whether a request cannot have reached its handler, even if there was a
+// connection: it had no credentials, the server refused our certificate, or the port expects TLS.
 func IsLoginError(err error) bool {
 	_, ok := errors.AsType[*LoginError](err)
-	return ok || tlsAlert(err) != ""
+	return ok || tlsAlert(err) != "" || expectsTLS(err)
+}
+
+func expectsTLS(err error) bool {
+	// The second is how net/http reports a TLS alert where a status should be.
+	return errors.Is(err, errWantsTLS) || strings.Contains(err.Error(), `malformed HTTP response "\x15\x03`)
 }
 
 // HungUp reports whether the other side closed the connection.
@@ -73,8 +77,8 @@ func describe(err error, prefix string) (cause, fix string) {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return "the port does not speak TLS", "check the port in " + address + ", or " + usePlain
 	}
-	if strings.Contains(err.Error(), `malformed HTTP response "\x15\x03`) { // a TLS alert
-		return "the port expects TLS", useTLS
+	if expectsTLS(err) {
+		return errWantsTLS.Error(), useTLS
 	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		if dns.IsNotFound {

@@ -1,9 +1,7 @@
 package credentials
 
 import (
-	"cmp"
 	"context"
-	"net"
 	"net/url"
 
 	"kafkapush/proxy/config"
@@ -20,14 +18,8 @@ func Probe(ctx context.Context, endpoint config.Endpoint) (connectErr, loginErr 
 	if err != nil {
 		return err, nil
 	}
-	t, port := made.(*transport), "80"
-	if target.Scheme == "https" {
-		port = "443"
-	}
-	conn, connectErr := t.pool.Load().NewClientConn(ctx, target.Scheme, net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), port)))
-	if connectErr == nil {
-		defer conn.Close()
-	}
+	t := made.(*transport)
+	connectErr = t.pool.Load().knock(ctx, target)
 	if t.logIn != nil {
 		loginErr = t.logIn(ctx)
 	}

@@ -1,27 +1,12 @@
 package credentials
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/base64"
-	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/url"
-	"regexp"
 	"sync/atomic"
-	"time"
 
 	"kafkapush/proxy/config"
-)
-
-const (
-	connectTimeout = 10 * time.Second
-	// A request of up to this size leaves in one write.
-	writeBufferSize = 32 << 10
 )
 
 // transport adds an endpoint's headers and login to each request.
@@ -36,12 +21,6 @@ type transport struct {
 }
 
 type sender func(*http.Request) (*http.Response, error)
-
-// pool is the connections made with one version of the TLS files.
-type pool struct {
-	*http.Transport
-	from *tls.Config
-}
 
 // fixedHeaders is the headers that change only when one of the secrets does.
 type fixedHeaders struct {
@@ -60,7 +39,7 @@ func NewTransport(endpoint config.Endpoint, maxConns int) (http.RoundTripper, er
 		return nil, err
 	}
 	t := &transport{endpoint: endpoint, maxConns: maxConns, tls: material}
-	t.pool.Store(t.newPool(material.current()))
+	t.pool.Store(newPool(material.current(), maxConns))
 	t.headers.Store(new(fixedHeaders))
 	switch endpoint.Auth {
 	case config.AuthGCP:
@@ -146,76 +125,8 @@ func setBearer(req *http.Request, token string) error {
 
 // sendAsItIs moves to new connections when the TLS files change. Requests in flight end on the old ones.
 func (t *transport) sendAsItIs(req *http.Request) (*http.Response, error) {
-	if old, now := t.pool.Load(), t.tls.current(); old.from != now && t.pool.CompareAndSwap(old, t.newPool(now)) {
+	if old, now := t.pool.Load(), t.tls.current(); old.from != now && t.pool.CompareAndSwap(old, newPool(now, t.maxConns)) {
 		old.CloseIdleConnections()
 	}
-	reply, err := t.pool.Load().RoundTrip(req)
-	if err == nil && reply.StatusCode == http.StatusBadRequest && reply.Close && reply.TLS == nil && asksForTLS(reply) {
-		_ = reply.Body.Close()
-		return nil, &LoginError{Cause: "the port expects TLS", Fix: "start " + t.endpoint.Prefix + "URL with https://"}
-	}
-	return reply, err
-}
-
-// How Go, nginx and load balancers like it, Tomcat and Apache answer plain HTTP on a TLS port.
-var wantsTLS = regexp.MustCompile(`^(Client sent an HTTP request to an HTTPS server|<html>\s*<head><title>400 The plain HTTP request` +
-	`|Bad Request\s+This combination of host and port requires TLS|(?s:<!DOCTYPE.*Reason: You're speaking plain HTTP))`)
-
-// asksForTLS tells that 400 from one that rejects a record. It leaves the body whole.
-func asksForTLS(reply *http.Response) bool {
-	body := bufio.NewReaderSize(reply.Body, 512)
-	reply.Body = struct {
-		io.Reader
-		io.Closer
-	}{body, reply.Body}
-	start, _ := body.Peek(body.Size())
-	return wantsTLS.Match(start)
-}
-
-func (t *transport) newPool(from *tls.Config) *pool {
-	return &pool{from: from, Transport: &http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		OnProxyConnectResponse: checkProxyReply,
-		DialContext:            dial,
-		TLSClientConfig:        from.Clone(),
-		TLSHandshakeTimeout:    connectTimeout,
-		ForceAttemptHTTP2:      true,
-		// Every request shares an HTTP/2 connection, so a dead one has to be found out.
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second},
-		DisableCompression:     true,
-		MaxIdleConnsPerHost:    t.maxConns,
-		IdleConnTimeout:        90 * time.Second,
-		WriteBufferSize:        writeBufferSize,
-		MaxResponseHeaderBytes: 1 << 20,
-	}}
-}
-
-func checkProxyReply(_ context.Context, proxy *url.URL, _ *http.Request, reply *http.Response) error {
-	if reply.StatusCode == http.StatusOK {
-		return nil
-	}
-	return &LoginError{Cause: fmt.Sprintf("the proxy %s answered %d", proxy.Host, reply.StatusCode), Fix: proxyFix}
-}
-
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return bodyConn{conn}, nil
-}
-
-// bodyConn writes what is left of a large body in one piece, straight from the caller's
-// memory. A bare connection would allocate a buffer for it and copy 32 KiB at a time.
-type bodyConn struct{ net.Conn }
-
-func (c bodyConn) ReadFrom(r io.Reader) (int64, error) {
-	if limited, ok := r.(*io.LimitedReader); ok {
-		if body, ok := limited.R.(*bytes.Reader); ok && int64(body.Len()) <= limited.N {
-			n, err := body.WriteTo(c.Conn)
-			limited.N -= n
-			return n, err
-		}
-	}
-	return io.Copy(c.Conn, r)
+	return t.pool.Load().send(req)
 }

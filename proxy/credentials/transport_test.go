@@ -175,7 +175,7 @@ func TestExplain(t *testing.T) {
 	trust, open, secure := "WEBHOOK_TLS_CA="+ca.Cert, serve(t, nil, sayLogin), serve(t, ca.ServerTLS(tls.NoClientCert), sayLogin)
 	expired := serve(t, &tls.Config{Certificates: []tls.Certificate{ca.Issue("server", -time.Minute).Pair}}, sayLogin)
 	strict := ca.ServerTLS(tls.RequireAndVerifyClientCert)
-	strict.MaxVersion = tls.VersionTLS12 // under 1.3 a reset may overtake the alert
+	strict.MaxVersion = tls.VersionTLS12
 	issuer := testenv.NewIssuer(t, time.Hour)
 	oauth := func(url, secret string) []string {
 		return []string{"WEBHOOK_OAUTH_TOKEN_URL=" + url + "/token?MARKER", "WEBHOOK_OAUTH_CLIENT_ID=c", "WEBHOOK_OAUTH_CLIENT_SECRET=" + secret}
@@ -209,6 +209,28 @@ func TestExplain(t *testing.T) {
 			causes[i] = cause
 		}
 		assert.Equal(t, causes[0], causes[1])
+	}
+}
+
+func TestARefusedCertificateNeverLooksLikeABrokenConnection(t *testing.T) {
+	t.Parallel()
+	ca := testenv.NewAuthority(t)
+	for _, protocol := range []string{"h2", "http/1.1"} {
+		secure := ca.ServerTLS(tls.RequireAndVerifyClientCert)
+		secure.NextProtos = []string{protocol}
+		url := serve(t, secure, func(*http.Request) string { panic(http.ErrAbortHandler) })
+		post := func(id *testenv.Identity, times int) (refused int) {
+			c := newCaller(t, url, "WEBHOOK_TLS_CA="+ca.Cert, "WEBHOOK_TLS_CERT="+id.Cert, "WEBHOOK_TLS_KEY="+id.Key)
+			for range times {
+				_, err := c.post(make([]byte, 1<<20))
+				if require.Error(t, err); IsLoginError(err) {
+					refused++
+				}
+			}
+			return refused
+		}
+		assert.Equal(t, 50, post(ca.Issue("expired", -time.Minute), 50), protocol)
+		assert.Zero(t, post(ca.Issue("good", time.Hour), 1), "a handler that crashes is no outage")
 	}
 }
 

@@ -173,8 +173,6 @@ func retryAfter(header http.Header) time.Duration {
 const (
 	causeCancelled = "the request was cancelled"
 	causeBroken    = "the connection broke before a reply came"
-	// tlsOnPlainConnection is how net/http reports a TLS alert where it expected a status.
-	tlsOnPlainConnection = `malformed HTTP response "\x15\x03`
 )
 
 // classError classes a request that got no reply. It is the record's fault
@@ -184,7 +182,7 @@ func (c *call) classError(err error) delivery.Reply {
 	switch {
 	case !timedOut && c.ctx.Err() != nil:
 		return delivery.Reply{Class: delivery.Unavailable, Cause: causeCancelled}
-	case credentials.IsLoginError(err), strings.Contains(err.Error(), tlsOnPlainConnection):
+	case credentials.IsLoginError(err):
 		// There may have been a connection, but no request got past TLS.
 	case timedOut && c.connected.Load():
 		return delivery.Reply{Class: delivery.Failed, TooBig: true, Cause: "no reply within " + limit}
