@@ -65,7 +65,7 @@ func (w *worker) settle(j *job) {
 		w.retry(j, "the webhook is unavailable", fmt.Sprintf(
 			"check WEBHOOK_URL, its login and the handler; if a record causes this reply, set WEBHOOK_REJECT_STATUS=%d", reply.Status))
 	default:
-		w.retry(j, "the webhook is unavailable", "delivery resumes by itself once this is mended; `kafkapush check` may say more")
+		w.retry(j, "it is retried until that ends", "delivery resumes by itself once this is mended; `kafkapush check` may say more")
 	}
 }
 
