@@ -87,7 +87,7 @@ func redrive(t *trial) sample {
 	job := hook.job(t.cluster, t.backlog()).With(testenv.Env{"DEAD_LETTER_TOPIC": dead})
 
 	hook.refusal.Store(http.StatusUnprocessableEntity)
-	filler := t.launch(job.With(testenv.Env{"DEAD_LETTER_STREAK": "unlimited", "BATCH_MAX_RECORDS": "1", "LOG_LEVEL": "error"}))
+	filler := t.launch(job.With(testenv.Env{"DEAD_LETTER_STREAK": "unlimited", "BATCH_MAX_RECORDS": "1", "ORDERING": "key", "LOG_LEVEL": "error"}))
 	filler.Await("the dead letters", func() bool { return t.cluster.Count(dead) >= t.data().records })
 	filler.Stop()
 

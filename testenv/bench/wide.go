@@ -65,7 +65,7 @@ var wideRows = []row{
 	{name: "/produce, 100 records, registry Avro", job: produce, data: encoded(registryAvro, 200), load: hundreds},
 	{name: "/produce, 100 records, registry Protobuf", job: produce, data: encoded(registryProtobuf, 200), load: hundreds},
 
-	{name: "redrive", job: redrive, data: shape{records: 30_000, headers: 2}},
+	{name: "redrive", job: redrive, data: shape{records: 240_000, headers: 2}},
 }
 
 var (
