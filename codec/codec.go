@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"sync/atomic"
 
 	"kafkapush/proxy/record"
@@ -93,9 +94,22 @@ func New(opts Options) (*Codec, error) {
 		err = fmt.Errorf("no codec is named %q", opts.Name)
 	}
 	if err != nil {
-		return nil, err
+		return nil, explainSchema(opts.Schema, err)
 	}
 	return c, nil
+}
+
+var schemaFileName = regexp.MustCompile(`^[^\s{"]+\.(avsc|json|proto|binpb|desc|pb)$`)
+
+// explainSchema names the two mistakes of which a parser's message gives no idea.
+func explainSchema(schema []byte, err error) error {
+	switch {
+	case bytes.HasPrefix(schema, []byte("\xff\xfe")), bytes.HasPrefix(schema, []byte("\xfe\xff")):
+		return errors.New("the schema is in UTF-16; save it as UTF-8")
+	case schemaFileName.Match(schema):
+		return errors.New("this is a file's name, not a schema; use the variable that ends in _FILE")
+	}
+	return err
 }
 
 // Kind returns the codec's family.

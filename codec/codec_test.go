@@ -154,6 +154,16 @@ func TestNullPassesEveryCodec(t *testing.T) {
 	assert.Equal(t, []byte{}, mustEncode(t, withSchema(t, "protobuf", `message M {}`), `{}`), "empty is not null")
 }
 
+func TestASchemaThatIsNoneIsNamedForWhatItIs(t *testing.T) {
+	t.Parallel()
+	for schema, says := range map[string]string{"\xff\xfe{\x00}\x00": "UTF-16", "/etc/schemas/order.avsc": "_FILE"} {
+		for _, name := range []string{"avro", "protobuf"} {
+			_, err := New(Options{Name: name, Schema: []byte(schema)})
+			assert.ErrorContains(t, err, says)
+		}
+	}
+}
+
 func TestAutoSendsDeepJSONAsText(t *testing.T) {
 	t.Parallel()
 	c := newCodec(t, Options{Name: "auto"})
