@@ -20,7 +20,7 @@ var readMethods = []string{http.MethodGet, http.MethodHead}
 // routeStatus adds /status, /metrics and the page to the router of PORT, or to one of their own under ADMIN_ADDR.
 func (s *Server) routeStatus(router *echo.Echo) {
 	cfg := s.opts.Config
-	views := map[string]echo.HandlerFunc{"/status": s.status, "/metrics": echo.WrapHandler(s.metrics())}
+	views := map[string]echo.HandlerFunc{"/": newPage(), "/status": s.status, "/metrics": echo.WrapHandler(s.metrics())}
 	token, name := cfg.HTTP.StatusToken, "STATUS_TOKEN"
 	if cfg.HTTP.AdminAddr != "" {
 		for path := range views {
