@@ -17,13 +17,17 @@ type Sample struct {
 	Time      time.Time `json:"time"`
 	Delivered int64     `json:"delivered"`
 	GivenUp   int64     `json:"given_up"`
+	Expired   int64     `json:"expired"`
 	Produced  int64     `json:"produced"`
 	Lag       int64     `json:"lag"`
 }
 
 // Sample sums a status up.
 func (s *Status) Sample() Sample {
-	sample := Sample{Time: s.Now, Delivered: s.Records[Delivered], GivenUp: s.Records[DeadLettered] + s.Records[Dropped], Produced: s.Produced}
+	sample := Sample{
+		Time: s.Now, Delivered: s.Records[Delivered], GivenUp: s.Records[DeadLettered] + s.Records[Dropped],
+		Expired: s.Records[Expired], Produced: s.Produced,
+	}
 	for _, p := range s.Partitions {
 		sample.Lag += p.Lag
 	}
