@@ -1,15 +1,18 @@
 package testenv_test
 
 import (
+	"io"
 	"maps"
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -149,6 +152,31 @@ func TestAKafkaOutageIsShownLiveAndFailsOnlyReady(t *testing.T) {
 	p.AwaitLine(`"area":"kafka"`, "recovered")
 	assert.EqualValues(t, 1, p.Metric("kafkapush_ready"))
 	assert.Len(t, p.Lines(`"area":"kafka"`), 2, "its start and its end")
+}
+
+// A log that nobody reads is a way to hang the loops from outside.
+func TestHealthFailsWhileALoopHangs(t *testing.T) {
+	if !testenv.Long() {
+		t.Skip("sits out the watchdog's grace: set TESTENV_LONG=1")
+	}
+	s := newScene(t, 1)
+	s.fill(5000)
+	pipe := filepath.Join(t.TempDir(), "log")
+	testenv.Spawn(t, exec.Command("mkfifo", pipe)).Finish()
+	log, err := os.OpenFile(pipe, os.O_RDWR, 0)
+	require.NoError(t, err)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer log.Close()
+	env := s.env.With(oneRecordEach, testenv.Env{"LOG_LEVEL": "debug", "LOG_BODIES": "true", "WEBHOOK_TIMEOUT": "1s"})
+
+	p := testenv.Launch(t, env, "/bin/sh", "-c", `exec "$0" >"$1" 2>&1`, testenv.Binary(t), pipe).AwaitListening()
+
+	p.Await("/health to fail", func() bool { return p.Get("/health").Status == http.StatusServiceUnavailable })
+	assert.NotEmpty(t, p.Status().Hung)
+	assert.Positive(t, p.Metric("kafkapush_hung_loops"))
+	reading.Go(func() { _, _ = io.Copy(io.Discard, log) })
+	p.Await("/health to pass", func() bool { return p.Get("/health").Status == http.StatusOK })
 }
 
 func TestNoRecordReplyOrSecretShows(t *testing.T) {

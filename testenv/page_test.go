@@ -162,7 +162,7 @@ func TestPageStaysShortAndSafeWithAThousandWaitingPartitions(t *testing.T) {
 	b := openPage(t, url)
 
 	view := b.await("1,000 of 1,000 partitions are stuck")
-	for _, field := range []string{"version", "webhook", "topic", "reason", "code", "cause", "way", "19"} {
+	for _, field := range []string{"version", "webhook", "topic", "reason", "code", "cause", "way", "10"} {
 		assert.Contains(t, view.Text, field+markup)
 	}
 	assert.Equal(t, 1000, view.Cells)
