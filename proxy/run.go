@@ -127,11 +127,17 @@ func (s *service) ready() error {
 func (s *service) status() monitor.Status {
 	status := monitor.Status{
 		Version: s.version, Started: s.started, Now: time.Now(), Ready: s.ready() == nil, Stopping: s.stopping.Err() != nil,
-		Hung: s.monitor.Watchdog.Hung(), Troubles: s.monitor.Troubles.List(),
+		Hung: s.monitor.Watchdog.Hung(),
 	}
 	s.monitor.Metrics.Describe(&status)
 	if s.consumer != nil {
 		status.Group, status.Webhook = s.cfg.Kafka.Group, config.ShowURL(s.cfg.Webhook.URL)
+	}
+	if len(status.Hung) > 0 {
+		return status // a hung loop may hold a lock that the rest needs
+	}
+	status.Troubles = s.monitor.Troubles.List()
+	if s.consumer != nil {
 		s.consumer.Describe(&status)
 		s.engine.Describe(&status)
 	}

@@ -73,7 +73,7 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 		set(c.troubles, troubles[area], area)
 	}
 	if status.Breaker == "" {
-		return // nothing is pushed
+		return // nothing is pushed, or a loop has hung
 	}
 
 	for _, state := range BreakerStates {
