@@ -82,7 +82,7 @@ func TestStoredForm(t *testing.T) {
 func TestLetterOfALetterReadsBackOneLayer(t *testing.T) {
 	outer := sample
 	outer.Topic, outer.Record = "dead", stored(t, sample)
-	outer.Record.Offset, outer.Record.Timestamp = math.MaxInt64, -1
+	outer.Record.Offset, outer.Record.Timestamp = math.MaxInt64-1, -1
 
 	letter := stored(t, outer)
 	letter.Headers = letter.Headers.Append("mirrored-from", []byte("east"))
@@ -95,12 +95,13 @@ func TestLetterOfALetterReadsBackOneLayer(t *testing.T) {
 
 func TestReadRefusesOtherRecords(t *testing.T) {
 	for name, headers := range map[string]string{
-		"no headers":    "",
-		"others only":   "\x06hop\x021",
-		"one missing":   strings.Replace(golden, "\x24kafkapush-attempts\x025", "", 1),
-		"cut short":     golden[:len(golden)-50],
-		"a bad offset":  strings.Replace(golden, "\x0441", "\x04xx", 1),
-		"not our topic": strings.Replace(golden, "orders", "../../", 1),
+		"no headers":     "",
+		"others only":    "\x06hop\x021",
+		"one missing":    strings.Replace(golden, "\x24kafkapush-attempts\x025", "", 1),
+		"cut short":      golden[:len(golden)-50],
+		"a bad offset":   strings.Replace(golden, "\x0441", "\x04xx", 1),
+		"no such offset": strings.Replace(golden, "\x0441", "\x04-1", 1),
+		"not our topic":  strings.Replace(golden, "orders", "../../", 1),
 	} {
 		_, ok := deadletter.Read(record.Record{Headers: record.Headers(headers)})
 		assert.False(t, ok, name)

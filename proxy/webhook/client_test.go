@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"strconv"
 	"strings"
 	"sync"
@@ -214,29 +215,46 @@ func TestBodiesAreLoggedOnlyOnRequest(t *testing.T) {
 	}
 }
 
-// A server that answers before it reads leaves net/http holding the body. If
-// the next request reused that memory, this one would arrive mixed with it.
-func TestBodyIsNotReusedWhileItIsBeingSent(t *testing.T) {
-	for _, http2 := range []bool{false, true} {
-		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			controller := http.NewResponseController(w)
-			_ = controller.EnableFullDuplex()
-			w.Header().Set("Content-Length", "0")
-			assert.NoError(t, controller.Flush())
-			body, _ := io.ReadAll(r.Body)
-			assert.Equal(t, len(body), bytes.Count(body, []byte(r.Header.Get("X-Kafka-Key"))))
-		}))
-		server.EnableHTTP2 = http2
-		server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0)
-		server.StartTLS()
-		t.Cleanup(server.Close)
-		opts := options(t, server.URL, "WEBHOOK_FORMAT=raw")
-		opts.Transport = server.Client().Transport
-		client := newClient(t, opts)
-		for _, letter := range []string{"a", "b", "c", "d", "e", "f"} {
-			reply := client.Send(t.Context(), requestFor(record.Record{Key: []byte(letter), Value: bytes.Repeat([]byte(letter), 8<<20)}))
-			assert.Equal(t, delivery.Accepted, reply.Class, reply.Cause)
-		}
+// lateReader answers before it has written the request, as net/http does when a server answers early.
+type lateReader struct{ held []*http.Request }
+
+func (l *lateReader) RoundTrip(request *http.Request) (*http.Response, error) {
+	httptrace.ContextClientTrace(request.Context()).GotConn(httptrace.GotConnInfo{})
+	l.held = append(l.held, request)
+	return accepted, nil
+}
+
+func TestRequestIsNotReusedWhileItIsBeingSent(t *testing.T) {
+	var transport lateReader
+	opts := options(t, "http://127.0.0.1:1", "WEBHOOK_FORMAT=raw")
+	opts.Transport = &transport
+	client, texts := newClient(t, opts), []string{"a", "b", "c", "d"}
+	for _, text := range texts {
+		client.Send(t.Context(), requestFor(record.Record{Key: []byte(text), Value: []byte(text)}))
+	}
+	for i, text := range texts {
+		body, err := io.ReadAll(transport.held[i].Body)
+		require.NoError(t, err)
+		assert.Equal(t, text, string(body))
+		assert.Equal(t, text, transport.held[i].Header.Get("X-Kafka-Key"))
+	}
+}
+
+// HTTP/2 keeps the strings of earlier requests in its compression table.
+func TestHeadersSurviveReuseOverHTTP2(t *testing.T) {
+	var r receiver
+	server := httptest.NewUnstartedServer(&r)
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	opts := options(t, server.URL, "WEBHOOK_FORMAT=raw")
+	opts.Transport = server.Client().Transport
+	raw := rig{newClient(t, opts), &r}
+	for _, text := range []string{"a", "b", "a", "c", "b"} {
+		want := record.Record{Key: []byte(text), Value: []byte(text), Headers: headers(text, text)}
+		got := raw.deliver(t, want)
+		assert.Equal(t, 2, got.ProtoMajor)
+		assert.Equal(t, want, readRaw(t, got))
 	}
 }
 
