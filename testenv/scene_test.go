@@ -270,11 +270,14 @@ func (s *scene) watchCommits() {
 	})
 }
 
-// awaitTrouble waits until /status shows a trouble that mentions a text.
+// awaitTrouble waits until /status shows a trouble or a waiting partition that mentions a text, and has a fix.
 func awaitTrouble(p *testenv.Instance, text string) {
 	p.Await("a trouble in /status about "+text, func() bool {
-		return slices.ContainsFunc(p.Status().Troubles, func(trouble monitor.Trouble) bool {
+		status := p.Status()
+		return slices.ContainsFunc(status.Troubles, func(trouble monitor.Trouble) bool {
 			return trouble.Fix != "" && strings.Contains(trouble.Area+trouble.Subject+trouble.Cause, text)
+		}) || slices.ContainsFunc(status.Partitions, func(partition monitor.PartitionStatus) bool {
+			return partition.Waiting != nil && partition.Waiting.Fix != "" && strings.Contains(partition.Waiting.Reason, text)
 		})
 	})
 }
