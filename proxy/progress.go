@@ -61,8 +61,7 @@ func (p progress) show(ctx context.Context) error {
 			moved, last = time.Now(), done
 		}
 		for _, trouble := range p.troubles.List() {
-			ofKafka := trouble.Area != monitor.AreaWebhook && trouble.Area != monitor.AreaDeadLetter
-			if ofKafka && min(time.Since(moved), time.Since(trouble.Since)) > kafkaPatience {
+			if trouble.Area != monitor.AreaWebhook && min(time.Since(moved), time.Since(trouble.Since)) > kafkaPatience {
 				return fmt.Errorf("%s: %s; %s", trouble.Subject, trouble.Cause, trouble.Fix)
 			}
 		}

@@ -103,7 +103,10 @@ func (e *Engine) Describe(status *monitor.Status) {
 			p.AgeSeconds = max(0, time.Since(time.UnixMilli(oldest)).Seconds())
 		}
 		if wait := w.wait.Load(); wait != nil {
-			p.Waiting = wait
+			p.Waiting = new(*wait)
+			if breakerWait != nil && breakerWait.Since.Before(wait.Since) {
+				p.Waiting.Since = breakerWait.Since // it was held back before it was tried as a probe
+			}
 		} else if breakerWait != nil && p.Lag > 0 {
 			held := *breakerWait
 			held.Offset = p.Position

@@ -153,12 +153,8 @@ func (w *worker) retry(j *job, state, fix string) {
 	if w.waitFor != nil && w.waitFor.Offset < e.Offset {
 		return
 	}
-	skip := "SKIP_RECORDS=" + record.ID{TopicPartition: w.id, Offset: e.Offset}.String()
-	for _, id := range w.SkipRecords {
-		skip += "," + id.String()
-	}
 	wait := &monitor.Wait{
-		Reason: j.reply.Cause + "; " + state, Fix: fix + "; or pass over this record with " + skip,
+		Reason: j.reply.Cause + "; " + state, Fix: fix + w.skipAdvice(j),
 		Since: time.Now(), Offset: e.Offset, Status: j.reply.Status, Attempts: j.requests,
 	}
 	if w.waitFor == e {
@@ -172,6 +168,23 @@ func (w *worker) retry(j *job, state, fix string) {
 		w.waitLogged = wait.Reason
 		w.log.Warn("partition waits", "offset", e.Offset, "status", wait.Status, "reason", wait.Reason, "fix", wait.Fix)
 	}
+}
+
+// skipAdvice gives the setting that passes over a job's first record. In an
+// outage that would release nothing, and cost a good record.
+func (w *worker) skipAdvice(j *job) string {
+	advice := "; or pass over this record with"
+	if j.reply.Class == Unavailable {
+		if j.reply.Status == 0 {
+			return ""
+		}
+		advice = "; only if this record is the cause, pass over it with"
+	}
+	advice += " SKIP_RECORDS=" + record.ID{TopicPartition: w.id, Offset: j.entries[0].Offset}.String()
+	for _, id := range w.SkipRecords {
+		advice += "," + id.String()
+	}
+	return advice
 }
 
 // park sets a job aside until a delay has passed, and lets go what need not wait for it.

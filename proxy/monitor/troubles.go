@@ -21,15 +21,14 @@ type Trouble struct {
 
 // The areas of trouble.
 const (
-	AreaKafka      = "kafka"
-	AreaTopic      = "topic"
-	AreaGroup      = "group"
-	AreaWebhook    = "webhook"
-	AreaDeadLetter = "dead_letter"
+	AreaKafka   = "kafka"
+	AreaTopic   = "topic"
+	AreaGroup   = "group"
+	AreaWebhook = "webhook"
 )
 
 // Areas lists every area of trouble.
-var Areas = []string{AreaKafka, AreaTopic, AreaGroup, AreaWebhook, AreaDeadLetter}
+var Areas = []string{AreaKafka, AreaTopic, AreaGroup, AreaWebhook}
 
 type troubleKey struct{ area, subject string }
 
