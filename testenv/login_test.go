@@ -183,7 +183,6 @@ func (m loginMistake) run(t *testing.T) {
 	assert.Equal(t, 1, status)
 	assert.Contains(t, output, m.cause)
 	assert.Contains(t, output, m.remedy)
-	t.Log(output)
 }
 
 // bearerKafka is an embedded broker that takes any OAUTHBEARER token, and keeps the last.

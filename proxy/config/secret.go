@@ -61,7 +61,7 @@ func follow(path, first string, tidy func(string) string) func() string {
 		now, last := int64(time.Since(start)), readAt.Load()
 		if now-last >= int64(rereadAfter) && readAt.CompareAndSwap(last, now) {
 			if text, err := readFile(path); err == nil {
-				if text = tidy(text); text != "" {
+				if text = tidy(text); text != "" && text != *value.Load() {
 					value.Store(&text)
 				}
 			}
