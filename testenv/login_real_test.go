@@ -113,7 +113,7 @@ func TestLoginOnRealKafka(t *testing.T) {
 		sessionsEndUnderLoad(t, s, k.via(k.sasl, account("scram-sha-512", awkwardUser, awkwardPassword)))
 	})
 	run("sessions end while idle", 1, func(t *testing.T, s *scene) {
-		p := s.start(k.via(k.sasl, oauth))
+		p := s.start(k.via(k.sasl, oauth), everyRequest)
 		s.assertEveryPathWorks(p)
 		assertUndisturbed(t, p, func() {
 			time.Sleep(testenv.Sized(22*time.Second, 40*time.Second))
@@ -170,18 +170,22 @@ func TestLoginOnRealKafka(t *testing.T) {
 	}
 }
 
-// assertUndisturbed checks that work causes no rebalance and no warning about Kafka.
+// everyRequest logs Kafka requests, so that one that fails is seen even though a retry hides it.
+var everyRequest = testenv.Env{"LOG_LEVEL": "debug"}
+
+// assertUndisturbed checks that work causes no rebalance, and that no request to Kafka fails.
 func assertUndisturbed(t *testing.T, p *testenv.Instance, work func()) {
 	p.AwaitLine("partitions assigned")
-	rebalances, logged := p.Metric("kafkapush_rebalances_total"), len(p.Output())
+	rebalances, failed := p.Metric("kafkapush_rebalances_total"), len(p.Lines(`"ok":false`))
 	require.Positive(t, rebalances)
+	require.NotEmpty(t, p.Lines(`"ok":true`))
 	work()
 	assert.Equal(t, rebalances, p.Metric("kafkapush_rebalances_total"))
-	assert.NotRegexp(t, `"area":"(kafka|group|topic)"`, p.Output()[logged:])
+	assert.Empty(t, p.Lines(`"ok":false`)[failed:])
 }
 
 func sessionsEndUnderLoad(t *testing.T, s *scene, login testenv.Env) {
-	p := s.start(login).AwaitReady()
+	p := s.start(login, everyRequest).AwaitReady()
 	var callers sync.WaitGroup
 	var stored atomic.Int64
 	assertUndisturbed(t, p, func() {
