@@ -101,7 +101,7 @@ func (p *pool) knock(ctx context.Context, target *url.URL) error {
 
 // How Go, nginx and load balancers like it, Tomcat and Apache answer plain HTTP on a TLS port.
 var wantsTLS = regexp.MustCompile(`^(Client sent an HTTP request to an HTTPS server|<html>\s*<head><title>400 The plain HTTP request` +
-	`|Bad Request\s+This combination of host and port requires TLS|(?s:<!DOCTYPE.*Reason: You're speaking plain HTTP))`)
+	`|Bad Request\s+This combination of host and port requires TLS|(?s:<!DOCTYPE HTML PUBLIC.*Reason: You're speaking plain HTTP))`)
 
 // asksForTLS tells that 400 from one that rejects a record. It leaves the body whole.
 func asksForTLS(reply *http.Response) bool {
