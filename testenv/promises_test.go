@@ -316,7 +316,7 @@ func TestPromise10AWaitingPartitionShowsTheWayOut(t *testing.T) {
 	assert.Contains(t, waiting.Waiting.Fix, wayOut)
 	assert.Positive(t, waiting.AgeSeconds)
 	assert.EqualValues(t, 1, p.Metric("kafkapush_partition_waiting", `partition="0"`))
-	assert.EqualValues(t, 8, p.Metric("kafkapush_partition_lag_records", `partition="0"`))
+	assert.EqualValues(t, 8, p.Metric("kafkapush_partition_lag", `partition="0"`))
 	assert.Equal(t, http.StatusOK, p.Get("/health").Status, "a restart would not help")
 	s.awaitCommitted(1, 10)
 	p.Stop()

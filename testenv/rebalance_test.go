@@ -13,6 +13,12 @@ import (
 	"kafkapush/testenv"
 )
 
+// A cancelled request does not count as accepted, but its handler may have done the work.
+func (s *scene) assertNoneCancelled() {
+	s.t.Helper()
+	assert.False(s.t, slices.ContainsFunc(s.hook.Requests(), func(r testenv.Request) bool { return r.Abandoned }), "a request was cancelled")
+}
+
 func TestPromise5ARollingRestartRepeatsNothing(t *testing.T) {
 	s := newScene(t, 12)
 	s.hook.SetScript(taking(100 * time.Millisecond))
@@ -30,7 +36,8 @@ func TestPromise5ARollingRestartRepeatsNothing(t *testing.T) {
 
 	s.assertOnceInOrder()
 	s.assertOneAtATime(partitionLane)
-	t.Logf("%d records, each accepted once", len(s.hook.Accepted()))
+	s.assertNoneCancelled()
+	t.Logf("%d records, each sent once", len(s.hook.Accepted()))
 }
 
 func TestPromise5OnlyThePartitionsThatMovePause(t *testing.T) {
@@ -72,6 +79,7 @@ func TestPromise5OnlyThePartitionsThatMovePause(t *testing.T) {
 
 			s.assertOnceInOrder()
 			s.assertOneAtATime(partitionLane)
+			s.assertNoneCancelled()
 			moved, pauses := map[int32]bool{}, map[int32]time.Duration{}
 			for _, r := range s.hook.Requests() {
 				first := r.Records[0]
