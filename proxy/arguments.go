@@ -81,7 +81,7 @@ func (f *flags) usage() string {
 	text := "Usage: kafkapush " + f.Name() + "\n"
 	f.VisitAll(func(one *flag.Flag) {
 		value, help := flag.UnquoteUsage(one)
-		text += fmt.Sprintf("  %-18s %s\n", "--"+one.Name+" "+value, help)
+		text += fmt.Sprintf("  %-20s %s\n", "--"+one.Name+" "+value, help)
 	})
 	return text
 }

@@ -59,6 +59,8 @@ func (p progress) show(ctx context.Context) error {
 		done, note := p.state()
 		if done != last {
 			moved, last = time.Now(), done
+		} else if done == 0 {
+			began = time.Now() // a wait to start says nothing of the pace
 		}
 		for _, trouble := range p.troubles.List() {
 			if trouble.Area != monitor.AreaWebhook && min(time.Since(moved), time.Since(trouble.Since)) > kafkaPatience {

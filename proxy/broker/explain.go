@@ -79,7 +79,7 @@ func loginFix(settings config.Kafka) string {
 func explainBroker(err error, settings config.Kafka) (cause, fix string) {
 	cause, fix = explainCluster(err, settings)
 	if _, network := errors.AsType[net.Error](err); network && !credentials.IsLoginError(err) && !credentials.HungUp(err) {
-		fix = "if that broker is up, its advertised.listeners names an address that cannot be reached from here"
+		fix = "if that broker is up, it advertises an address that cannot be reached from here: mend its advertised.listeners, or put the listener for this network in KAFKA_BROKERS"
 	}
 	return cause, fix
 }
@@ -90,7 +90,7 @@ func explainRead(err error, settings config.Kafka) (cause, fix string) {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return "the login may not read it", "grant it Describe and Read on the topic, or mend KAFKA_TOPICS"
 	case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.InvalidTopicException):
-		return "it does not exist", "create it, or mend KAFKA_TOPICS; the other topics go on meanwhile"
+		return "it does not exist", "create it, or mend KAFKA_TOPICS (`kafkapush check` looks for a near name); the other topics go on meanwhile"
 	case errors.Is(err, errNoLeader), errors.Is(err, kerr.LeaderNotAvailable):
 		return errNoLeader.Error(), "bring back a broker that has an in-sync replica"
 	}
