@@ -28,10 +28,10 @@ type groupReport struct {
 	}
 }
 
-func (s *scene) commit(partition int32, offset int64, metadata string) {
+func (s *scene) commit(group string, offset kadm.Offset) {
 	var offsets kadm.Offsets
-	offsets.Add(kadm.Offset{Topic: s.topic, Partition: partition, At: offset, LeaderEpoch: -1, Metadata: metadata})
-	testenv.Eventually(s.t, "a commit", func() bool { return s.kafka.Admin.CommitAllOffsets(s.kafka.Context(), s.group, offsets) == nil })
+	offsets.Add(offset)
+	testenv.Eventually(s.t, "a commit", func() bool { return s.kafka.Admin.CommitAllOffsets(s.kafka.Context(), group, offsets) == nil })
 }
 
 func (s *scene) seek(status int, args ...string) string {
@@ -113,7 +113,7 @@ func TestSeekMovesOnlyWhatItIsToldTo(t *testing.T) {
 	s.env["KAFKA_TOPICS"] += "," + other
 	s.fill(5)
 	s.kafka.Fill(other, 1, 2)
-	s.commit(1, 2, "kafkapush:1:AgEB") // offset 3 is finished too
+	s.commit(s.group, kadm.Offset{Topic: s.topic, Partition: 1, At: 2, Metadata: "kafkapush:1:AgEB"}) // offset 3 is finished too
 
 	s.seek(0, "--partition=1", "2", "--topic", s.topic, "--yes")
 	fetched, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"kafkapush/testenv"
@@ -216,6 +217,50 @@ func TestRedriveStoppedCleanlyRepeatsNothing(t *testing.T) {
 			assert.ElementsMatch(t, offsetsBelow(10), s.accepted(1))
 		})
 	}
+}
+
+func TestTwoRedrivesAtOnceBothEnd(t *testing.T) {
+	s := newScene(t, 1)
+	s.deadTopic = s.kafka.Topic(4)
+	s.env = s.env.With(testenv.Env{"DEAD_LETTER_TOPIC": s.deadTopic, "BUFFER_BYTES": "1KiB", "BATCH_MAX_RECORDS": "10"})
+	var letters []*kgo.Record
+	for n := range int32(400) {
+		letters = append(letters, s.letter(s.group, n%4, int64(n/4)))
+		letters[n].Partition = n % 4
+	}
+	s.kafka.Produce(letters...)
+	script, release := holding()
+	s.hook.SetScript(script)
+
+	first := testenv.Launch(t, s.env, testenv.Binary(t), "redrive", "--yes")
+	s.hook.AwaitRequests(1)
+	second := testenv.Launch(t, s.env, testenv.Binary(t), "redrive", "--yes")
+	second.AwaitLine("Another redrive")
+	release()
+	first.Finish()
+	second.Finish()
+
+	for partition := range int32(4) {
+		assert.Equal(t, offsetsBelow(100), s.accepted(partition))
+	}
+}
+
+func TestRedriveStartsOverWhenItsCommitIsPastTheEnd(t *testing.T) {
+	s := newScene(t, 1).withDeadLetters()
+	s.writeLetters(0, 1)
+	s.commit(s.group+".redrive", kadm.Offset{Topic: s.deadTopic, At: 50})
+
+	assert.Equal(t, 2, s.redrive("--yes").Result.Delivered)
+}
+
+func TestRedriveSaysWhyItWaitsForAWebhookThatIsDown(t *testing.T) {
+	s := newScene(t, 1).withDeadLetters()
+	s.writeLetters(0)
+
+	p := testenv.Launch(t, s.env.With(testenv.Env{"WEBHOOK_URL": "http://" + testenv.FreeAddr()}), testenv.Binary(t), "redrive", "--yes")
+
+	assert.NotContains(t, p.AwaitLine("partition waits", "connection refused"), "SKIP_RECORDS", "the record is not at fault")
+	assert.Equal(t, 1, s.kafka.Count(s.deadTopic))
 }
 
 func TestRedriveGivesUpWhenKafkaStaysAway(t *testing.T) {
