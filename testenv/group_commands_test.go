@@ -84,8 +84,8 @@ func TestStatusShowsWhatItCanBesideAMissingTopic(t *testing.T) {
 
 func TestSeekReplaysTheLastHour(t *testing.T) {
 	s := newScene(t, 2)
-	for _, age := range []time.Duration{180, 120, 50, 10} {
-		s.kafka.Produce(&kgo.Record{Topic: s.topic, Timestamp: time.Now().Add(-age * time.Minute)})
+	for _, age := range []time.Duration{3 * time.Hour, 2 * time.Hour, 50 * time.Minute, time.Minute} {
+		s.kafka.Produce(&kgo.Record{Topic: s.topic, Timestamp: time.Now().Add(-age)})
 	}
 	s.kafka.Produce(&kgo.Record{Topic: s.topic, Partition: 1, Timestamp: time.Now().Add(-2 * time.Hour)})
 	running := s.start()
