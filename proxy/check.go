@@ -81,7 +81,7 @@ func Check(ctx context.Context, call Invocation) error {
 			}
 			rows.row(one.Result, one.Subject, strings.TrimSuffix(one.Detail+". Fix: "+one.Fix, ". Fix: "))
 		}
-		err = rows.Flush()
+		err = rows.flush()
 	}
 	if n := found.count(failed); n > 0 {
 		err = errors.New(counted(n, "check") + " failed")

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -20,9 +22,17 @@ func printable(text string) string {
 }
 
 // table lines up rows, once it is flushed.
-type table struct{ *tabwriter.Writer }
+type table struct {
+	cells *tabwriter.Writer
+	out   *bufio.Writer // tabwriter makes a write of each cell
+}
 
-func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)} }
+func newTable(out io.Writer) table {
+	buffered := bufio.NewWriter(out)
+	return table{tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0), buffered}
+}
+
+func (t table) flush() error { return cmp.Or(t.cells.Flush(), t.out.Flush()) }
 
 // row shows a nil *int64 as a dash.
 func (t table) row(cells ...any) {
@@ -35,7 +45,7 @@ func (t table) row(cells ...any) {
 		}
 		texts[i] = printable(fmt.Sprint(cell))
 	}
-	fmt.Fprintln(t, strings.Join(texts, "\t"))
+	fmt.Fprintln(t.cells, strings.Join(texts, "\t"))
 }
 
 func printJSON[Report any](out io.Writer, report Report) error {

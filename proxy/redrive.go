@@ -260,7 +260,7 @@ func (r *redriveReport) printCount(out io.Writer, pushes bool) error {
 	if r.Letters > 0 && !pushes {
 		rows.row("Nothing was sent. Once the cause is mended, --yes pushes them to the webhook.")
 	}
-	return rows.Flush()
+	return rows.flush()
 }
 
 func (r *redriveResult) print(out io.Writer) {

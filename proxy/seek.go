@@ -187,5 +187,5 @@ func (r *seekReport) print(out io.Writer) error {
 	} else {
 		rows.row("Nothing was moved. With the group stopped, --yes makes the move.")
 	}
-	return rows.Flush()
+	return rows.flush()
 }

@@ -167,5 +167,5 @@ func (r *groupReport) print(out io.Writer) error {
 	for _, p := range r.Partitions {
 		rows.row(p.Topic, p.Partition, p.Oldest, p.Committed, p.End, p.Lag, cmp.Or(numbers[p.Member], "-"))
 	}
-	return rows.Flush()
+	return rows.flush()
 }

@@ -17,12 +17,12 @@ import (
 // assertCheck runs `check`, and looks for a line that matches each pattern.
 func assertCheck(t *testing.T, env testenv.Env, status int, patterns ...string) string {
 	t.Helper()
-	output, got := testenv.Run(t, env, "check")
-	assert.Equal(t, status, got, output)
+	p := testenv.Launch(t, env, testenv.Binary(t), "check")
+	assert.Equal(t, status, p.Wait(), "exit status")
 	for _, pattern := range patterns {
-		assert.Regexp(t, "(?m)^"+pattern, output)
+		assert.Regexp(t, "(?m)^"+pattern, p.Stdout())
 	}
-	return output
+	return p.Output()
 }
 
 func TestCheckPassesWithoutSendingOrJoining(t *testing.T) {
