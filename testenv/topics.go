@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Topic creates a topic under a new name, which it returns. Configs are written "cleanup.policy=compact".
@@ -60,11 +61,20 @@ func (c *Cluster) awaitPartitions(topic string, partitions int) {
 	})
 }
 
-// DeleteTopic deletes a topic.
+// DeleteTopic deletes a topic, and waits until it is gone.
 func (c *Cluster) DeleteTopic(name string) {
 	c.t.Helper()
 	_, err := c.Admin.DeleteTopic(c.Context(), name)
 	require.NoError(c.t, err)
+	// The controller answers before the brokers have heard, and until then they take writes.
+	Eventually(c.t, "the end of "+name, func() bool {
+		request := kmsg.NewPtrMetadataRequest()
+		request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+		return !slices.ContainsFunc(c.Client.SeedBrokers(), func(broker *kgo.Broker) bool {
+			response, err := request.RequestWith(c.Context(), broker)
+			return err != nil || len(response.Topics[0].Partitions) > 0
+		})
+	})
 	c.Client.PurgeTopicsFromClient(name)
 }
 
