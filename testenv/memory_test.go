@@ -66,7 +66,8 @@ func TestPromise8MemoryIsFlat(t *testing.T) {
 			status.Store(http.StatusOK)
 			s.awaitDrained()
 			t.Logf("drained: peak %d MiB", p.PeakRSS()>>20)
-			assert.Less(t, p.PeakRSS(), int64(128<<20))
+			// The formula in docs/guarantees.md gives about 80 MiB at full speed, and the collector may double that.
+			assert.Less(t, p.PeakRSS(), int64(160<<20))
 		})
 	}
 }
