@@ -24,7 +24,8 @@ type entry struct {
 	gone       bool   // compaction or retention removed it while it was evicted
 }
 
-var entries = sync.Pool{New: func() any { return new(entry) }}
+// spareEntries holds whole lists of them, since a visit for each record would cost a twentieth of the CPU.
+var spareEntries = sync.Pool{New: func() any { return new(entry) }}
 
 func (e *entry) evicted() bool { return e.hold == nil && !e.gone }
 
@@ -38,6 +39,7 @@ type hold struct {
 // below end is finished, which makes its head the commit point.
 type window struct {
 	head, tail *entry
+	spare      *entry // a list, by next
 	end        int64
 	finishedTo int64         // just past the highest record that was sent and finished
 	inherited  []record.Span // finished by an earlier owner, and not yet passed
@@ -66,7 +68,11 @@ func (w *window) finishedBefore(offset int64) bool {
 }
 
 func (w *window) add(r *record.Record, h *hold) *entry {
-	e := entries.Get().(*entry)
+	e := w.spare
+	if e == nil {
+		e = spareEntries.Get().(*entry)
+	}
+	w.spare, e.next = e.next, nil
 	e.Record, e.size, e.prev = *r, r.Size()+entryOverhead, w.tail
 	w.attach(e, h)
 	if w.tail == nil {
@@ -94,8 +100,16 @@ func (w *window) remove(e *entry) {
 	w.bytes -= e.size
 	w.finishedTo = max(w.finishedTo, e.Offset+1)
 	w.detach(e)
-	*e = entry{}
-	entries.Put(e)
+	*e = entry{next: w.spare}
+	w.spare = e
+}
+
+// shed gives up the spare entries, for a worker that is about to wait.
+func (w *window) shed() {
+	if w.spare != nil {
+		spareEntries.Put(w.spare)
+		w.spare = nil
+	}
 }
 
 func (w *window) attach(e *entry, h *hold) {

@@ -116,6 +116,7 @@ func (w *worker) run(stop, abort context.Context) record.Progress {
 		}
 		if w.inFlight == 0 {
 			pulse.Rest()
+			w.window.shed()
 		}
 		select {
 		case j := <-w.results:

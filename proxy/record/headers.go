@@ -63,6 +63,10 @@ func AppendField(dst, field []byte) []byte {
 
 // CutField undoes AppendField. For damaged input it returns nothing and false.
 func CutField(src []byte) (field, rest []byte, ok bool) {
+	if len(src) > 0 && src[0]&0x81 == 0 && int(src[0]>>1) < len(src) {
+		end := 1 + int(src[0]>>1) // the usual length, of one byte
+		return src[1:end:end], src[end:], true
+	}
 	size, n := binary.Varint(src)
 	if n <= 0 || size > int64(len(src)-n) {
 		return nil, nil, false
