@@ -194,11 +194,11 @@ func (f *fetcher) damaged(p *Partition, from int64, err error) {
 	f.enlistAfter(p, damagedDelay)
 }
 
-// share is how many bytes to ask for. A partition may hold that three times:
-// fetched ahead, being read, and in requests.
+// share is how many bytes to ask for. A partition may hold that three times
+// (fetched ahead, being read, and in requests), and half the limit is kept for bad days.
 func (f *fetcher) share(p *Partition) int {
 	settings := &f.cluster.settings
-	fair := max(int(f.limit)/(3*len(f.partitions)), min(smallestShare, int(f.limit)))
+	fair := max(int(f.limit)/(6*len(f.partitions)), min(smallestShare, int(f.limit)))
 	return min(max(min(fair, settings.PartitionFetchMaxBytes), p.batchBytes), settings.FetchMaxBytes)
 }
 

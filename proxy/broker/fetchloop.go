@@ -201,7 +201,7 @@ func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttle time.Duration, e
 	if l.session.follow(response) || err != nil {
 		return 0, err
 	}
-	defer x.frame.unref()
+	defer replyBytes.Put(x.frame)
 	for _, t := range response.Topics {
 		for i := range t.Partitions {
 			id := record.TopicPartition{Topic: cmp.Or(t.Topic, l.names[t.TopicID]), Partition: t.Partitions[i].Partition}

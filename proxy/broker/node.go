@@ -150,10 +150,10 @@ const (
 type exchange struct {
 	request  kmsg.Request
 	byName   bool // some topic in it has no id
-	pooled   bool // read the reply into frame, for the caller to release
+	pooled   bool // read the reply into frame, for the caller to put in replyBytes
 	state    atomic.Int32
 	response kmsg.Response
-	frame    *buffer
+	frame    *[]byte
 }
 
 func (x *exchange) ApiKey() protocol.ApiKey                 { return protocol.ApiKey(x.request.Key()) }
@@ -197,8 +197,10 @@ func (x *exchange) run(rw io.ReadWriter, s *session) error {
 	}
 	var body kbin.Reader
 	if x.pooled {
-		x.frame = newBuffer(size)
-		body.Src = x.frame.bytes
+		if x.frame = replyBytes.Get().(*[]byte); cap(*x.frame) < size {
+			*x.frame = make([]byte, size+size/4)
+		}
+		body.Src = (*x.frame)[:size]
 	} else {
 		body.Src = make([]byte, size)
 	}
