@@ -117,7 +117,7 @@ func TestAnOpenBreakerSendsOneProbeEachCooldownInTurn(t *testing.T) {
 }
 
 func TestRetryPolicies(t *testing.T) {
-	for policy, want := range map[string][]time.Duration{"fixed": {1, 1, 1, 1}, "linear": {1, 2, 3, 4}, "exponential": {1, 2, 4, 5}} {
+	for policy, want := range map[string][]int{"fixed": {1, 1, 1, 1}, "linear": {1, 2, 3, 4}, "exponential": {1, 2, 4, 5}} {
 		bubble(t, policy, func(t *testing.T) {
 			r := startRig(t, withLetters(defaults(t, "RETRY_POLICY="+policy, "RETRY_DELAY=1s")), 1, numbered(1), poisoned(0, 500))
 			time.Sleep(time.Minute)
@@ -125,7 +125,7 @@ func TestRetryPolicies(t *testing.T) {
 			requests, _ := r.seen()
 			require.Len(t, requests, 5)
 			for i, seconds := range want {
-				waited, most := requests[i+1].at.Sub(requests[i].at)-time.Millisecond, seconds*time.Second
+				waited, most := requests[i+1].at.Sub(requests[i].at)-time.Millisecond, time.Duration(seconds)*time.Second
 				assert.Equal(t, i+2, requests[i+1].attempt)
 				if policy == "exponential" {
 					assert.True(t, most/2 <= waited && waited <= most, "wait %d was %s", i+1, waited)
