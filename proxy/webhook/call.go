@@ -7,9 +7,11 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"math/bits"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 
 	"kafkapush/proxy/cloudevent"
 	"kafkapush/proxy/delivery"
+	"kafkapush/proxy/record"
 )
 
 // smallCall is the memory that a call may keep however little of it is used.
@@ -79,10 +82,24 @@ func newCall(client *Client) *call {
 	return c
 }
 
+// poolFor returns the calls whose requests were within a doubling of this one's
+// size. In one pool, small requests would keep taking large buffers and dropping them.
+func (c *Client) poolFor(records []record.Record) *sync.Pool {
+	size := 0
+	for i := range records {
+		size += records[i].Size()
+	}
+	return &c.calls[min(bits.Len(uint(size/smallCall)), len(c.calls)-1)]
+}
+
 // post makes one request. It also reports whether the size of the headers may be why it failed.
 func (c *Client) post(ctx context.Context, job job, timeout time.Duration) (reply delivery.Reply, headersRefused bool) {
-	call := c.calls.Get().(*call)
-	defer call.release()
+	pool := c.poolFor(job.Records)
+	call, _ := pool.Get().(*call)
+	if call == nil {
+		call = newCall(c)
+	}
+	defer call.release(pool)
 	call.job = job
 	call.ctx, call.cancel = context.WithCancelCause(ctx)
 	call.timer.Reset(timeout)
@@ -158,7 +175,7 @@ func (c *call) idempotencyKey(sent int) []byte {
 
 // release ends the request, and keeps the call for the next unless something
 // may still use it or it is far larger than this request needed.
-func (c *call) release() {
+func (c *call) release(pool *sync.Pool) {
 	spent := !c.timer.Stop() || c.spent
 	c.cancel(nil)
 	footprint := cap(c.body) + cap(c.scratch) + cap(c.key) + cap(c.value) + c.answer.Cap() + c.headers.footprint() + c.event.Footprint()
@@ -173,5 +190,5 @@ func (c *call) release() {
 	c.connections.Store(0)
 	c.writes.Store(0)
 	c.connected.Store(false)
-	c.client.calls.Put(c)
+	pool.Put(c)
 }

@@ -54,7 +54,7 @@ type Client struct {
 	keySalt  string  // sets this client's Idempotency-Keys apart from another's
 
 	templates  sync.Map // topic to *http.Request
-	calls      sync.Pool
+	calls      [10]sync.Pool
 	warnInBody sync.Once
 }
 
@@ -84,7 +84,6 @@ func newClient(opts Options, endpoint *config.Endpoint, salt string) (*Client, e
 		events:  newEventSettings(opts.Config.CloudEvents),
 		keySalt: opts.Config.Kafka.Group + "\x00" + salt + "\x00",
 	}
-	c.calls.New = func() any { return newCall(c) }
 	if c.format == nil {
 		return nil, fmt.Errorf("WEBHOOK_FORMAT: no format is named %q", c.webhook.Format)
 	}
