@@ -43,7 +43,7 @@ func (h Headers) Last(key string) (value []byte, found bool) {
 func (h Headers) Count() (n int, whole bool) {
 	for rest := []byte(h); len(rest) > 0; n++ {
 		var key []byte
-		if key, rest, whole = CutField(rest); key == nil {
+		if key, rest, _ = CutField(rest); key == nil {
 			return n, false
 		}
 		if _, rest, whole = CutField(rest); !whole {
