@@ -168,7 +168,7 @@ var scaleRows = []row{
 	tenfold("batch size", side{env: env{"BATCH_MAX_RECORDS": "1000"}}),
 	{
 		// On a machine with two cores, the second also runs the webhook and the broker, so the work is one that spares them.
-		name: "two cores", data: shape{records: 1_000_000, headers: 2, encoding: registryProtobuf}, env: env{"BATCH_MAX_RECORDS": "500"},
+		name: "two cores", data: shape{records: 80_000, size: 8000, headers: 2, encoding: registryProtobuf, compression: "gzip"},
 		sides:   []side{{name: "two cores", cores: 2}, {name: "one core"}},
 		targets: []target{{metric: perSecond}},
 	},
