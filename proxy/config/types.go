@@ -25,12 +25,8 @@ func (s *Start) EnvDecode(text string) error {
 	case "latest":
 		*s = Start{Latest: true}
 	default:
-		stamp := strings.Replace(strings.ToUpper(text), " ", "T", 1)
-		at, err := time.Parse(time.RFC3339, stamp)
-		if err != nil {
-			at, err = time.Parse("2006-01-02T15:04:05Z0700", stamp) // as `date +%FT%T%z` prints it
-		}
-		if err != nil || at.Unix() < 0 {
+		at, ok := record.ParseTime([]byte(text))
+		if !ok {
 			return fmt.Errorf("%q is not earliest, latest or a time with its zone, such as 2027-01-02T10:00:00Z", text)
 		}
 		*s = Start{At: at.UTC()}

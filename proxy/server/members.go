@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -83,7 +82,7 @@ func parsePartition(text string) (int32, error) {
 // parseTimestamp reads a time with its zone, or milliseconds since 1970.
 func parseTimestamp(text []byte) (int64, error) {
 	if bytes.IndexByte(text, ':') >= 0 {
-		if at, err := parseTime(text); err == nil && at.Unix() >= 0 {
+		if at, ok := record.ParseTime(text); ok {
 			return at.UnixMilli(), nil
 		}
 	} else if milliseconds, err := strconv.ParseUint(strings.TrimSuffix(string(text), ".0"), 10, 63); err == nil {
@@ -94,16 +93,4 @@ func parseTimestamp(text []byte) (int64, error) {
 		return int64(milliseconds), nil
 	}
 	return 0, errors.New(`"timestamp" must be a time with its zone, such as 2027-01-02T10:00:00Z, or whole milliseconds, and not before 1970`)
-}
-
-// parseTime reads RFC 3339, also with a space for the T, and with a zone as strftime writes it.
-func parseTime(text []byte) (at time.Time, err error) {
-	if at.UnmarshalText(text) == nil {
-		return at, nil
-	}
-	tidy := strings.Replace(strings.ToUpper(strings.TrimSpace(string(text))), " ", "T", 1)
-	if at, err = time.Parse(time.RFC3339, tidy); err != nil {
-		return time.Parse("2006-01-02T15:04:05Z0700", tidy)
-	}
-	return at, nil
 }

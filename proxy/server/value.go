@@ -13,15 +13,11 @@ import (
 	"kafkapush/codec"
 	"kafkapush/proxy/broker"
 	"kafkapush/proxy/cloudevent"
+	"kafkapush/proxy/record"
 )
 
-const (
-	rawPrefix     = "X-Kafka-"
-	rawKey        = rawPrefix + "Key"
-	encodedSuffix = "-Enc"
-	// curlType is what curl -d sends when the caller has given no type.
-	curlType = "application/x-www-form-urlencoded"
-)
+// curlType is what curl -d sends when the caller has given no type.
+const curlType = "application/x-www-form-urlencoded"
 
 // readValueRequest makes messages of a request to /produce/{topic}.
 func (r *request) readValueRequest(in *http.Request) error {
@@ -58,7 +54,7 @@ func (r *request) readValueRequest(in *http.Request) error {
 
 // readPlace fills in the key and partition.
 func (r *request) readPlace(in *http.Request, m *broker.Message) error {
-	keys := in.Header[rawKey]
+	keys := in.Header[record.RawKey]
 	var query url.Values
 	if in.URL.RawQuery != "" {
 		var err error
@@ -89,7 +85,7 @@ func (r *request) readPlace(in *http.Request, m *broker.Message) error {
 	}
 	start := len(r.arena)
 	var err error
-	if r.arena, err = appendRaw(r.arena, keys[0], rawKey, in.Header[rawKey+encodedSuffix]); err == nil {
+	if r.arena, err = appendRaw(r.arena, keys[0], record.RawKey, in.Header[record.RawKey+record.EncodedSuffix]); err == nil {
 		m.Key, err = r.encodeKey(r.since(start))
 	}
 	return err
@@ -100,12 +96,12 @@ func appendRaw(dst []byte, value, name string, flag []string) ([]byte, error) {
 	if flag == nil {
 		return append(dst, value...), nil
 	}
-	if !strings.EqualFold(flag[0], "b64") {
-		return dst, fmt.Errorf("%.60s%s must be b64", name, encodedSuffix)
+	if !strings.EqualFold(flag[0], record.EncodedBase64) {
+		return dst, fmt.Errorf("%.60s%s must be b64", name, record.EncodedSuffix)
 	}
 	dst, err := base64.RawStdEncoding.AppendDecode(dst, []byte(strings.TrimRight(value, "=")))
 	if err != nil {
-		return dst, fmt.Errorf("%.60s is not base64, as its %s header says; in a query, write + as %%2B", name, encodedSuffix)
+		return dst, fmt.Errorf("%.60s is not base64, as its %s header says; in a query, write + as %%2B", name, record.EncodedSuffix)
 	}
 	return dst, nil
 }
@@ -136,21 +132,21 @@ func (r *request) encodeKey(text []byte) (key []byte, err error) {
 func (r *request) readHTTPHeaders(header http.Header) (err error) {
 	r.headers, r.names = r.headers[:0], r.names[:0]
 	for name := range header {
-		flagged, isFlag := strings.CutSuffix(name, encodedSuffix)
-		if strings.HasPrefix(name, rawPrefix) && flagged != rawKey && (!isFlag || header[flagged] == nil) {
+		flagged, isFlag := strings.CutSuffix(name, record.EncodedSuffix)
+		if strings.HasPrefix(name, record.RawPrefix) && flagged != record.RawKey && (!isFlag || header[flagged] == nil) {
 			r.names = append(r.names, name)
 		}
 	}
 	slices.Sort(r.names)
 	for _, name := range r.names {
 		for _, value := range header[name] {
-			if r.scratch, err = appendRaw(slices.Grow(r.scratch[:0], 1), value, name, header[name+encodedSuffix]); err != nil {
+			if r.scratch, err = appendRaw(slices.Grow(r.scratch[:0], 1), value, name, header[name+record.EncodedSuffix]); err != nil {
 				return err
 			}
-			r.headers = r.headers.Append(strings.ToLower(name[len(rawPrefix):]), r.scratch)
+			r.headers = r.headers.Append(strings.ToLower(name[len(record.RawPrefix):]), r.scratch)
 		}
 	}
-	if parent := first(header["Traceparent"]); parent != "" && header[rawPrefix+"Traceparent"] == nil {
+	if parent := first(header["Traceparent"]); parent != "" && header[record.RawPrefix+"Traceparent"] == nil {
 		r.headers = r.headers.Append("traceparent", []byte(parent))
 		if state := strings.Join(header["Tracestate"], ","); state != "" {
 			r.headers = r.headers.Append("tracestate", []byte(state))

@@ -13,9 +13,7 @@ import (
 )
 
 const (
-	rawPrefix     = "X-Kafka-"
-	encodedSuffix = "-Enc"
-	maxRawName    = 128
+	maxRawName = 128
 	// envelopeType is not application/json, so that a handler which knows nothing
 	// of it is less likely to take the envelope for a value.
 	envelopeType = "application/vnd.kafkapush.batch+json"
@@ -45,10 +43,10 @@ func (c *call) encodeRaw() (int, error) {
 	c.addRawBasics(r, contentType)
 	if key.data != nil {
 		encoded := key.binary || !cloudevent.IsPlain(key.data)
-		c.headers.begin(rawPrefix + "Key")
+		c.headers.begin(record.RawKey)
 		c.headers.appendRaw(key.data, encoded)
 		if encoded {
-			c.headers.add(rawPrefix+"Key"+encodedSuffix, "b64")
+			c.headers.add(record.RawKey+record.EncodedSuffix, record.EncodedBase64)
 		}
 	}
 	c.addRawHeaders(r.Headers)
@@ -97,8 +95,8 @@ func (c *call) addRawHeaders(headers record.Headers) {
 	for name, value := range headers.All() {
 		if !cloudevent.IsPlain(value) && isRawName(name) && !isEncoded(name) {
 			c.names = append(c.names, name)
-			c.headers.beginNamed(rawPrefix, name, encodedSuffix)
-			c.headers.text = append(c.headers.text, "b64"...)
+			c.headers.beginNamed(record.RawPrefix, name, record.EncodedSuffix)
+			c.headers.text = append(c.headers.text, record.EncodedBase64...)
 		}
 	}
 
@@ -107,7 +105,7 @@ func (c *call) addRawHeaders(headers record.Headers) {
 	for name, value := range headers.All() {
 		sendable := value != nil && isRawName(name)
 		if sendable {
-			c.headers.beginNamed(rawPrefix, name, "")
+			c.headers.beginNamed(record.RawPrefix, name, "")
 			c.headers.appendRaw(value, isEncoded(name))
 		}
 		exact = exact && sendable && len(value) > 0 && bytes.Compare(previous, name) < 0 &&
@@ -147,7 +145,7 @@ func isRawName(name []byte) bool {
 	if len(name) == 0 || len(name) > maxRawName || slices.ContainsFunc(name, func(c byte) bool { return !httpguts.IsTokenRune(rune(c)) }) {
 		return false
 	}
-	if dash := len(name) - len(encodedSuffix); dash >= 0 && isNamed(name[dash+1:], "enc") && !cloudevent.IsNameByte(lower(name[dash])) {
+	if dash := len(name) - len(record.EncodedSuffix); dash >= 0 && isNamed(name[dash+1:], "enc") && !cloudevent.IsNameByte(lower(name[dash])) {
 		return false
 	}
 	return !isNamed(name, "key") && !isNamed(name, "partition") && !isNamed(name, "offset")
