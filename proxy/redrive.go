@@ -272,7 +272,7 @@ func (r *redriveResult) print(out io.Writer) {
 		fmt.Fprintf(out, " Passed over %d, as TOMBSTONES=skip asks.", r.Tombstones)
 	}
 	if r.FailedAgain > 0 {
-		fmt.Fprintf(out, " %d failed again and went back to the dead-letter topic; `kafkapush redrive` shows why.", r.FailedAgain)
+		fmt.Fprintf(out, " %d failed again and went back to the dead-letter topic; `kafkapush redrive` counts them by cause.", r.FailedAgain)
 	}
 	fmt.Fprintln(out)
 }

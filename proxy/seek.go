@@ -65,7 +65,7 @@ func Seek(ctx context.Context, call Invocation) error {
 	}
 	target, ok := s.aim(arguments[0])
 	if !ok {
-		return flags.mistake(fmt.Sprintf("%q is not earliest, latest, an offset, or a time with its zone", arguments[0]))
+		return flags.mistake(fmt.Sprintf("%q is not earliest, latest, an offset, a time with its zone, or a duration such as 90m or 48h", arguments[0]))
 	}
 
 	p, view, err := call.viewGroup(ctx)
@@ -90,7 +90,7 @@ func Seek(ctx context.Context, call Invocation) error {
 	if *flags.json {
 		return errors.Join(printJSON(call.Stdout, report), err)
 	}
-	return errors.Join(report.print(call.Stdout), err)
+	return errors.Join(report.print(call.Stdout, err != nil), err)
 }
 
 // aim reads the argument, and words it.
@@ -168,7 +168,8 @@ func (s *seek) plan(ctx context.Context, p *parts, view *groupView, report *seek
 	return offsets, nil
 }
 
-func (r *seekReport) print(out io.Writer) error {
+// print leaves the advice to the error when the move was refused.
+func (r *seekReport) print(out io.Writer, refused bool) error {
 	rows := newTable(out)
 	rows.row("TOPIC", "PARTITION", "FROM", "TO", "CHANGE")
 	for _, m := range r.Partitions {
@@ -183,9 +184,9 @@ func (r *seekReport) print(out io.Writer) error {
 	rows.row()
 	rows.row(fmt.Sprintf("Moving group %s to %s replays %s and skips %d.", r.Group, r.Target, counted(r.Replayed, "record"), r.Skipped))
 	if r.Moved {
-		rows.row("Moved. Start the instances again.")
-	} else {
-		rows.row("Nothing was moved. With the group stopped, --yes makes the move.")
+		rows.row("Moved. The group goes on from there when it next runs.")
+	} else if !refused {
+		rows.row("Nothing was moved. --yes makes the move.")
 	}
 	return rows.flush()
 }

@@ -91,7 +91,9 @@ func TestSeekReplaysTheLastHour(t *testing.T) {
 	running := s.start()
 	s.awaitDrained()
 
-	assert.Contains(t, s.seek(1, "1h", "--yes"), "while the group has members")
+	refusal := s.seek(1, "1h", "--yes")
+	assert.Contains(t, refusal, "while the group has members")
+	assert.NotContains(t, refusal, "--yes", "it was given already")
 	running.Stop()
 	anHourAgo := time.Now().Add(-time.Hour).In(time.FixedZone("", 2*3600)).Format(time.RFC3339)
 	for _, target := range []string{"1h", "-60m", anHourAgo} {

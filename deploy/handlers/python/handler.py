@@ -7,6 +7,7 @@ receipt for each back to Kafka through /produce.
 import json
 import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 PRODUCE_URL = os.environ.get("PRODUCE_URL", "http://127.0.0.1:8080/produce")
@@ -30,8 +31,11 @@ def receipt_for(record):
 def produce(receipts):
     headers = {"Authorization": f"Bearer {PRODUCE_TOKEN}"}
     request = Request(PRODUCE_URL, json.dumps(receipts).encode(), headers)
-    with urlopen(request, timeout=10) as reply:  # raises unless the status is 2xx
-        reply.read()
+    try:
+        with urlopen(request, timeout=10) as reply:
+            reply.read()
+    except HTTPError as reply:  # any status but 2xx; the body names the cause
+        raise OSError(f"answered {reply.code}: {reply.read().decode()}") from None
 
 
 class Handler(BaseHTTPRequestHandler):
