@@ -169,14 +169,20 @@ func (c *Cluster) refreshAfter(failures int) {
 
 // fresh waits for metadata that is newer than the call, and covers some topics.
 func (c *Cluster) fresh(ctx context.Context, topics ...string) (*layout, error) {
+	since := c.include(topics...)
+	c.refreshSoon()
+	return c.layoutAfter(ctx, since)
+}
+
+// include has the first metadata request after the time that it returns cover some topics.
+func (c *Cluster) include(topics ...string) time.Time {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	since := time.Now()
 	for _, name := range topics {
 		c.asked[name] = since
 	}
-	c.mu.Unlock()
-	c.refreshSoon()
-	return c.layoutAfter(ctx, since)
+	return since
 }
 
 func (c *Cluster) layoutAfter(ctx context.Context, since time.Time) (*layout, error) {

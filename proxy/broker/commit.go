@@ -28,6 +28,9 @@ func (c *Consumer) commitLoop(ctx context.Context) {
 		}
 		err := c.commit(ctx)
 		wait = c.cluster.settings.CommitInterval
+		if c.windingDown() {
+			wait = min(wait, heartbeatInterval) // release is what enforces KAFKA_REBALANCE_TIMEOUT
+		}
 		if errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration) {
 			wait, err = min(wait, heartbeatInterval), nil // the end of the join wakes us sooner
 		}

@@ -39,6 +39,7 @@ type session struct {
 	formatter   *kmsg.RequestFormatter
 	versions    map[kmsg.Key]int16 // the broker's newest
 	retireAt    time.Time          // zero for never
+	mutedUntil  time.Time          // a quota was exceeded, and until then the broker reads nothing
 	correlation int32
 	head        [8]byte
 }
@@ -194,12 +195,16 @@ func plainWords(reason *string, sent string) string {
 	return strings.Join(words[:min(len(words), 24)], " ")
 }
 
+// longestMute is how long a request may wait for another's quota, rather than take a new connection.
+const longestMute = 250 * time.Millisecond
+
 // retired reports that the connection must take no more requests: the broker
-// closes one whose login has ended, and fails the request on it. With probe it
+// closes one whose login has ended, and fails the request on it, and a heartbeat
+// would time out on one that it has muted. With probe it
 // also looks whether the broker has hung up, since a write that is lost in a
 // closed connection cannot be told from one that was stored.
 func (s *session) retired(probe bool) (retired bool) {
-	if !s.retireAt.IsZero() && time.Until(s.retireAt) <= 0 {
+	if !s.retireAt.IsZero() && time.Until(s.retireAt) <= 0 || time.Until(s.mutedUntil) > longestMute {
 		return true
 	}
 	if probe {

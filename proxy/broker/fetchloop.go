@@ -115,10 +115,10 @@ func (l *fetchLoop) run() {
 			}
 			continue
 		}
-		throttle, err := l.fetch(request)
-		if pause := max(throttle, l.apply(err)); pause > 0 {
+		throttled, err := l.fetch(request)
+		if pause := max(throttled, l.apply(err)); pause > 0 {
 			pulse.Rest()
-			sleep(l.ctx, pause)
+			l.node.waitOut(l.ctx, pause, "consumer_byte_rate")
 		}
 	}
 }
@@ -183,7 +183,7 @@ func isolationLevel(settings *config.Kafka) int8 {
 }
 
 // fetch makes the request and leaves the reply in l.answers.
-func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttle time.Duration, err error) {
+func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttled time.Duration, err error) {
 	x := &exchange{request: request, pooled: true}
 	clear(l.names)
 	var last string
@@ -209,7 +209,7 @@ func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttle time.Duration, e
 		}
 	}
 	l.findOldest()
-	return time.Duration(response.ThrottleMillis) * time.Millisecond, kerr.ErrorForCode(response.ErrorCode)
+	return throttle(response), kerr.ErrorForCode(response.ErrorCode)
 }
 
 // newFetchAnswer copies a partition's whole batches out of the reply, so that a
@@ -339,6 +339,9 @@ func (l *fetchLoop) applyAnswer(p *Partition, a *fetchAnswer, now time.Time) boo
 		}
 	}
 	p.behind = p.fetchOffset < p.end
+	if p.empties++; progress || !p.behind {
+		p.empties = 0
+	}
 	l.enlist(p)
 	return progress
 }

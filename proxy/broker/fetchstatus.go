@@ -17,6 +17,8 @@ const (
 	lagAge = time.Second
 	// patience is how long a fault may pass for a leader's move, and a wait for memory for a busy moment.
 	patience = 5 * time.Second
+	// emptyPatience is more empty replies than it takes to find the size of a large batch.
+	emptyPatience = 50
 	// transactionPatience is Kafka's default transaction timeout.
 	transactionPatience = time.Minute
 )
@@ -76,6 +78,9 @@ func (f *fetcher) hindrance(p *Partition) *monitor.Wait {
 	case p.fault != nil && (errors.Is(p.fault, kerr.TopicAuthorizationFailed) || time.Since(p.faultSince) > patience):
 		cause, fix := explainRead(p.fault, f.cluster.settings)
 		return wait(p.faultSince, cause, fix)
+	case p.dry && p.empties > emptyPatience && time.Since(p.drySince) > patience:
+		return wait(p.drySince, fmt.Sprintf("the broker has records from offset %d on, and sends none", p.fetchOffset),
+			"raise KAFKA_FETCH_MAX_BYTES above the topic's largest batch, or see the broker's log")
 	case !p.openSince.IsZero() && position >= p.end && time.Since(p.openSince) > transactionPatience:
 		return wait(p.openSince, fmt.Sprintf("a transaction at offset %d is still open, and holds back what follows it", p.end),
 			"have its producer commit or abort; `kafka-transactions.sh find-hanging` finds one that is abandoned")

@@ -43,7 +43,7 @@ var newestVersions = map[kmsg.Key]int16{
 var newestByName = map[kmsg.Key]int16{kmsg.Fetch: 12, kmsg.OffsetCommit: 9}
 
 var (
-	errRetired   = errors.New("the connection is closed, or its login is about to expire")
+	errRetired   = errors.New("the connection is closed or muted, or its login is about to expire")
 	errNotKafka  = errors.New("the reply is not Kafka's protocol")
 	errAbandoned = errors.New("the request was abandoned")
 )
@@ -106,6 +106,15 @@ func (n *node) do(ctx context.Context, x *exchange, timeout time.Duration) (kmsg
 		n.failed(err)
 	}
 	return nil, err
+}
+
+// waitOut pauses for as long as a quota asks, and says so if that is long.
+func (n *node) waitOut(ctx context.Context, pause time.Duration, quota string) {
+	if troubles, subject := n.cluster.monitor.Troubles, quota+" on "+n.String(); pause > patience {
+		troubles.Raise(monitor.AreaKafka, subject, "the broker holds requests back, as a quota is exceeded", "it goes on by itself; raise the quota of this login or KAFKA_CLIENT_ID")
+		defer troubles.Clear(monitor.AreaKafka, subject)
+	}
+	sleep(ctx, pause)
 }
 
 // ping finds out whether the broker answers.
@@ -211,5 +220,19 @@ func (x *exchange) run(rw io.ReadWriter, s *session) error {
 	if x.response.IsFlexible() {
 		kmsg.SkipTags(&body)
 	}
-	return x.response.ReadFrom(body.Src)
+	err = x.response.ReadFrom(body.Src)
+	s.mutedUntil = time.Now().Add(throttle(x.response))
+	return err
+}
+
+// throttle is how long a quota on bytes has the maker of a request wait before its next.
+func throttle(response kmsg.Response) time.Duration {
+	var millis int32
+	switch r := response.(type) {
+	case *kmsg.FetchResponse:
+		millis = r.ThrottleMillis
+	case *kmsg.ProduceResponse:
+		millis = r.ThrottleMillis
+	}
+	return time.Duration(millis) * time.Millisecond
 }

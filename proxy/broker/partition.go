@@ -176,6 +176,7 @@ type fetchState struct {
 	behind      bool // the broker has more than we have fetched
 	batchBytes  int  // about what its next batch needs
 	failures    int
+	empties     int // replies in a row that said there is more, and brought none of it
 
 	end        int64 // the offset after the last record that may be read
 	endAt      time.Time

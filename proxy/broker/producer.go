@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,6 +77,7 @@ type outbox struct {
 	busy     bool // with a sender, or waiting for a retry
 	maxBytes int  // of a batch, while looking for the record that the broker refuses; else 0
 	failures int
+	missedAt time.Time // since when the metadata has lacked its topic
 }
 
 // NewProducer returns a Producer, which must be closed.
@@ -202,14 +204,20 @@ func (p *Producer) route(box *outbox) {
 		return
 	}
 	layout := p.cluster.layout.Load()
-	leader := layout.leadership(box.id).leader
+	leader, t := layout.leadership(box.id).leader, layout.topics[box.id.Topic]
+	if t.exists() {
+		box.missedAt = time.Time{}
+	} else {
+		// Nothing else asks again about a topic that a reply has lacked.
+		box.missedAt = cmp.Or(box.missedAt, p.cluster.include(box.id.Topic))
+	}
 	if leader == nil {
 		// One refresh is not enough to tell a deleted topic from a broker that lags.
-		if t := layout.topics[box.id.Topic]; !t.exists() && box.failures > 2 {
+		if !t.exists() && box.failures > 2 && layout.asOf.After(box.missedAt) {
 			for i := range box.parcels {
 				box.parcels[i].settle(0, topicError(t.failure()))
 			}
-			box.parcels, box.busy, box.failures = nil, false, 0
+			*box = outbox{id: box.id}
 			return
 		}
 		p.retry(box)

@@ -65,7 +65,12 @@ func (s *sender) run() {
 			continue
 		}
 		if s.collect(); len(s.loads) > 0 {
-			s.settle(s.send())
+			wasSent, throttled := s.send()
+			s.settle(wasSent)
+			if throttled > 0 {
+				pulse.Rest()
+				s.node.waitOut(s.ctx, throttled, "producer_byte_rate")
+			}
 		}
 	}
 }
@@ -133,7 +138,7 @@ func (s *sender) encode(box *outbox, limit int) load {
 }
 
 // send makes the request, fills in the loads' results, and reports whether the broker may have got it.
-func (s *sender) send() bool {
+func (s *sender) send() (wasSent bool, throttled time.Duration) {
 	request := kmsg.NewPtrProduceRequest()
 	request.Acks, request.TimeoutMillis = -1, int32(s.settings.Timeout.Milliseconds())
 	compression := compressions[s.settings.Compression]
@@ -164,7 +169,7 @@ func (s *sender) send() bool {
 		s.plain, s.batches = nil, nil // still the connection's, or too large to keep
 	}
 	if err != nil {
-		return x.state.Load() == sent
+		return x.state.Load() == sent, 0
 	}
 
 	for _, t := range reply.(*kmsg.ProduceResponse).Topics {
@@ -174,7 +179,7 @@ func (s *sender) send() bool {
 			}
 		}
 	}
-	return true
+	return true, throttle(reply)
 }
 
 func (s *sender) settle(wasSent bool) {
