@@ -20,7 +20,10 @@ const (
 
 // fill reads what the next request needs, and makes a job of it.
 func (w *worker) fill() {
-	for w.wantsMore() && w.read(w.window.end, nil) {
+	for w.wantsMore() && w.read(w.window.end, nil) && w.stop.Err() == nil {
+		if w.window.head == nil {
+			w.publish() // a long run of skipped records is progress too
+		}
 	}
 	w.formJob()
 	for _, j := range w.ready {

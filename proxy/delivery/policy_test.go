@@ -278,3 +278,27 @@ func TestAWaitingPartitionSaysWhyAndGivesBackItsMemory(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEndlessRunOfSkippedRecordsIsCommittedAndCanBeStopped(t *testing.T) {
+	stop, stopNow := context.WithCancel(t.Context())
+	log := &endlessTombstones{fakeLog: newFakeLog(nil, 0)}
+	log.onAdvance = func(offset int64) {
+		if offset >= 1000 {
+			stopNow()
+		}
+	}
+
+	progress := New(defaults(t, "TOMBSTONES=skip")).Run(stop, t.Context(), record.TopicPartition{Topic: "t"}, log, record.Progress{})
+
+	assert.InDelta(t, 1000, progress.Offset, 1)
+}
+
+// endlessTombstones has a million at hand, far more than the test should read.
+type endlessTombstones struct{ *fakeLog }
+
+func (*endlessTombstones) Read(from int64, dst []record.Record) record.Chunk {
+	if from == 1_000_000 {
+		return record.Chunk{Next: from}
+	}
+	return record.Chunk{Records: append(dst, record.Record{Offset: from}), Next: from + 1, Release: func() {}}
+}

@@ -30,12 +30,12 @@ var scratch = sync.Pool{New: func() any { return new([]record.Record) }}
 // that runs beside it touches only its own job.
 type worker struct {
 	*Engine
-	id        record.TopicPartition
-	source    Source
-	abort     context.Context
-	log       *slog.Logger
-	delivered prometheus.Counter
-	skip      map[int64]bool
+	id          record.TopicPartition
+	source      Source
+	stop, abort context.Context
+	log         *slog.Logger
+	delivered   prometheus.Counter
+	skip        map[int64]bool
 
 	window      window
 	lanes       *lanes
@@ -90,7 +90,7 @@ func (w *worker) outcome(name string) prometheus.Counter {
 }
 
 func (w *worker) run(stop, abort context.Context) record.Progress {
-	w.abort = abort
+	w.stop, w.abort = stop, abort
 	pulse := w.Monitor.Watchdog.Watch("worker " + w.id.String())
 	defer pulse.Close()
 	timer := time.NewTimer(time.Hour)
