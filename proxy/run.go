@@ -119,7 +119,7 @@ func (s *service) ready() error {
 	case s.stopping.Err() != nil:
 		return errors.New("the process is stopping")
 	case !s.cluster.Reachable():
-		return errors.New("no Kafka broker is reachable")
+		return errors.New("no Kafka broker is reachable or takes the login; the log and /status say why")
 	}
 	return nil
 }

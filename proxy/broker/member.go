@@ -84,10 +84,11 @@ func (c *Consumer) joinLoop(ctx context.Context) {
 		c.mu.Lock()
 		c.joins++
 		c.mu.Unlock()
-		for {
+		for tries := 1; ; tries++ {
 			pulse.Expect(2*c.joinTimeout() + 3*requestTimeout)
 			err := c.join(ctx)
-			if errors.Is(err, kerr.MemberIDRequired) || errors.Is(err, kerr.RebalanceInProgress) {
+			// These two are part of joining, unless they go on and on.
+			if tries <= 10 && (errors.Is(err, kerr.MemberIDRequired) || errors.Is(err, kerr.RebalanceInProgress)) {
 				continue
 			}
 			pulse.Rest()

@@ -69,6 +69,9 @@ type OAuth struct {
 
 // ShowURL returns a URL without its user, query and fragment, which may be secret.
 func ShowURL(raw string) string {
+	if raw == "" {
+		return ""
+	}
 	u, err := url.Parse(raw)
 	if err != nil || u.Host == "" {
 		return "(not a URL)"
