@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [profile]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, misspell, nilerr, unconvert, unparam, usestdlibvars, wastedassign]
