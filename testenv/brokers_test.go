@@ -202,3 +202,27 @@ func TestAQuotaHoldsUpOnlyWhatExceededIt(t *testing.T) {
 	awaitTrouble(p, "consumer_byte_rate")
 	awaitTrouble(p, "producer_byte_rate")
 }
+
+func TestAPartitionThatCatchesUpJoinsTheLongPoll(t *testing.T) {
+	t.Parallel()
+	s := sceneOn(t, testenv.StartEmbedded(t, 1), 2)
+	for range 20 {
+		s.write(0, "one Kafka batch, and so one fetch, each")
+	}
+	var shortPolls, longPollsInARow atomic.Int32
+	s.kafka.Fake.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if request.(*kmsg.FetchRequest).MaxWaitMillis < 100 {
+			shortPolls.Add(1)
+			longPollsInARow.Store(0)
+		} else {
+			longPollsInARow.Add(1)
+		}
+		return nil, nil, false
+	})
+
+	p := s.start(testenv.Env{"KAFKA_PARTITION_FETCH_MAX_BYTES": "1"})
+
+	s.awaitDrained()
+	p.Await("long polls alone", func() bool { return longPollsInARow.Load() >= 4 })
+	assert.Less(t, shortPolls.Load(), int32(120), "20 to catch up, and 50 for the long poll that was out")
+}

@@ -28,47 +28,12 @@ var (
 	errRewind = errors.New("the position is not in the log")
 )
 
-// brokerQueue is the partitions that want a fetch from one broker. Two loops
-// serve it. One long-polls those that have caught up. The other takes those that
-// are behind, and those that would otherwise have to sit out a long poll.
-type brokerQueue struct {
-	behind, caughtUp []*Partition
-	polling          bool // the long poll is out
-	long, short      signal
-}
-
-func (q *brokerQueue) add(p *Partition) {
-	if p.behind {
-		q.behind = append(q.behind, p)
-	} else {
-		q.caughtUp = append(q.caughtUp, p)
-	}
-	if p.behind || q.polling {
-		q.short.raise()
-	} else {
-		q.long.raise()
-	}
-}
-
-func (q *brokerQueue) wake() {
-	q.long.raise()
-	q.short.raise()
-}
-
-func (f *fetcher) startBroker(n *node) *brokerQueue {
-	q := &brokerQueue{long: newSignal(), short: newSignal()}
-	f.brokers[n] = q
-	f.loops.Go((&fetchLoop{fetcher: f, node: n, queue: q, wake: q.long, session: new(fetchSession)}).run)
-	f.loops.Go((&fetchLoop{fetcher: f, node: n, queue: q, wake: q.short}).run)
-	return q
-}
-
 // fetchLoop has one fetch at a time out to one broker.
 type fetchLoop struct {
 	*fetcher
 	node    *node
 	queue   *brokerQueue
-	wake    signal
+	role    fetchRole
 	session *fetchSession // nil but for the long poll
 
 	id      uint64
@@ -110,7 +75,7 @@ func (l *fetchLoop) run() {
 		if request == nil {
 			pulse.Rest()
 			select {
-			case <-l.wake:
+			case <-l.queue.wakes[l.role]:
 			case <-l.ctx.Done():
 			}
 			continue
@@ -127,39 +92,17 @@ func (l *fetchLoop) run() {
 func (l *fetchLoop) nextRequest() *kmsg.FetchRequest {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	q, long := l.queue, l.session != nil
-	takeBehind, takeCaughtUp := !long && len(q.behind) > 0, long != q.polling && len(q.caughtUp) > 0
-	if !takeBehind && !takeCaughtUp || l.lacks(l.mayFetch) {
+	if !l.queue.hasWork(l.role) || l.lacks(l.mayFetch) {
 		return nil
 	}
-	settings, layout := &l.cluster.settings, l.cluster.layout.Load()
+	settings := &l.cluster.settings
 	maxBytes := min(settings.FetchMaxBytes, int(max(l.limit-l.used.Load(), min(smallestShare, l.limit))))
 	l.fetches++
 	l.id, l.asks = l.fetches, l.asks[:0]
-	take := func(p *Partition) {
-		p.listed = false
-		if lead := layout.leadership(p.TopicPartition); lead.leader != l.node {
-			l.enlist(p)
-		} else if !p.paused {
-			p.fetchID = l.id
-			l.asks = append(l.asks, fetchAsk{p, fetchTerms{p.fetchOffset, int32(l.share(p)), lead.epoch}})
-		}
-	}
-	// Asking for more than fits would have the broker read logs for nothing.
-	for room := maxBytes; takeBehind && len(q.behind) > 0; q.behind = q.behind[1:] {
-		if p := q.behind[0]; !p.paused {
-			if room -= l.share(p); room < 0 && len(l.asks) > 0 {
-				break
-			}
-		}
-		take(q.behind[0])
-	}
-	if takeCaughtUp {
-		taken := len(q.caughtUp)
-		for i := range taken {
-			take(q.caughtUp[i])
-		}
-		q.caughtUp = slices.Delete(q.caughtUp, 0, taken)
+	if l.role == roleBehind {
+		l.takeBehind(maxBytes)
+	} else {
+		l.takeCaughtUp()
 	}
 	if len(l.asks) == 0 {
 		return nil
@@ -168,8 +111,8 @@ func (l *fetchLoop) nextRequest() *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.MinBytes, request.MaxBytes = -1, 1, int32(maxBytes)
 	request.MaxWaitMillis = int32(shortPoll.Milliseconds())
-	if long {
-		q.polling, request.MaxWaitMillis = true, int32(longPoll.Milliseconds())
+	if l.role == roleLong {
+		l.queue.polling, request.MaxWaitMillis = true, int32(longPoll.Milliseconds())
 	}
 	request.IsolationLevel = isolationLevel(settings)
 	return request
@@ -265,7 +208,7 @@ func (l *fetchLoop) findOldest() {
 func (l *fetchLoop) apply(err error) (pause time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.session != nil {
+	if l.role == roleLong {
 		l.queue.polling = false
 	}
 	now := time.Now()
