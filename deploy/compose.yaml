@@ -28,7 +28,7 @@ services:
         condition: service_started
 
   handler:
-    image: docker.io/library/python:3.13-alpine
+    image: python:3.13-alpine
     command: [python, /app/handler.py]
     init: true
     user: nobody
@@ -41,7 +41,7 @@ services:
 
   # kafkapush never creates a topic.
   topics:
-    image: &kafka docker.io/apache/kafka:4.4.0
+    image: &kafka apache/kafka:4.4.0
     entrypoint: [sh, -ec]
     command:
       - |
