@@ -127,9 +127,7 @@ func (w *worker) reload(j *job) bool {
 			return false
 		}
 		// Workers that each held a part and waited for the rest would deadlock.
-		failures, retries := j.failures, j.retries
 		j.split(at)
-		j.failures, j.retries = failures, retries
 	}
 }
 
@@ -146,17 +144,13 @@ func (w *worker) makeRoom() {
 
 // forgetGone finishes the records of a job that Kafka no longer has, and reports whether any are left.
 func (w *worker) forgetGone(j *job) bool {
-	before := len(j.entries)
-	j.entries = slices.DeleteFunc(j.entries, func(e *entry) bool {
+	j.shrink(slices.DeleteFunc(j.entries, func(e *entry) bool {
 		gone := e.gone
 		if gone {
 			w.finish(e)
 		}
 		return gone
-	})
-	if len(j.entries) < before {
-		j.requests = 0
-	}
+	}))
 	if len(j.entries) == 0 {
 		w.retire(j)
 		return false

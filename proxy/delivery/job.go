@@ -26,11 +26,17 @@ type job struct {
 }
 
 // split leaves the first n records in the job, and puts the rest behind it.
-// Both parts are new to the webhook, and start their counts again.
 func (j *job) split(n int) {
 	j.then = &job{entries: slices.Clone(j.entries[n:]), then: j.then, setbacks: j.setbacks, suspect: j.suspect}
-	j.entries = j.entries[:n]
-	j.requests, j.failures, j.retries = 0, 0, 0
+	j.shrink(j.entries[:n])
+}
+
+// shrink leaves only some records in the job. Its counts start again, since the
+// failures so far may have been the others' doing.
+func (j *job) shrink(to []*entry) {
+	if len(to) < len(j.entries) {
+		j.entries, j.requests, j.failures, j.retries = to, 0, 0, 0
+	}
 }
 
 // keepFailed leaves in the job the records that a partial reply failed, puts what
@@ -51,9 +57,7 @@ func (j *job) keepFailed() (accepted []*entry) {
 			accepted = append(accepted, e)
 		}
 	}
-	if len(failed) < len(j.entries) {
-		j.entries, j.requests = failed, 0
-	}
+	j.shrink(failed)
 	if len(following) > 0 {
 		j.then = &job{entries: following, then: j.then}
 	}

@@ -302,3 +302,22 @@ func (*endlessTombstones) Read(from int64, dst []record.Record) record.Chunk {
 	}
 	return record.Chunk{Records: append(dst, record.Record{Offset: from}), Next: from + 1, Release: func() {}}
 }
+
+func TestARecordDoesNotInheritTheAttemptsOfItsBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startRig(t, withLetters(defaults(t)), 1, numbered(2), func(request Request) Reply {
+			reply := answer(200)
+			if len(request.Records) == 2 && request.Attempt < 5 {
+				reply = answer(500)
+			} else if len(request.Records) == 2 {
+				reply.FailedOffsets = []int64{1}
+			}
+			return reply
+		})
+		time.Sleep(time.Minute)
+
+		_, letters := r.seen()
+		assert.Empty(t, letters)
+		assert.True(t, r.done())
+	})
+}
