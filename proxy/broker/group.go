@@ -37,13 +37,7 @@ type Member struct {
 }
 
 // Assignment is a short form of Partitions, such as "orders:0-3,7".
-func (m Member) Assignment() string {
-	assigned := map[record.TopicPartition]bool{}
-	for _, id := range m.Partitions {
-		assigned[id] = true
-	}
-	return describeAssignment(assigned)
-}
+func (m Member) Assignment() string { return describeAssignment(m.Partitions) }
 
 func (g *Group) query(ctx context.Context, try func() error) error {
 	return g.coordinator.cluster.query(ctx, "group "+g.coordinator.group, explainOutsider, try)
@@ -80,12 +74,7 @@ func (g *Group) Describe(ctx context.Context) (Membership, error) {
 	}
 	for _, from := range group.Members {
 		member := Member{ID: from.MemberID, ClientID: from.ClientID, Host: strings.TrimPrefix(from.ClientHost, "/")}
-		topics, _ := balancer.ParseSyncAssignment(from.MemberAssignment) // none, if it is not a consumer's
-		for name, partitions := range topics {
-			for _, partition := range partitions {
-				member.Partitions = append(member.Partitions, record.TopicPartition{Topic: name, Partition: partition})
-			}
-		}
+		member.Partitions, _ = parseAssignment(from.MemberAssignment) // none, if it is not a consumer's
 		membership.Members = append(membership.Members, member)
 	}
 	slices.SortFunc(membership.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })

@@ -180,17 +180,13 @@ func (c *Consumer) sync(ctx context.Context, who identity, joined *kmsg.JoinGrou
 		c.checkStanding(who, err)
 		return err
 	}
+	ids, err := parseAssignment(synced.MemberAssignment)
+	if err != nil {
+		return err
+	}
 	assigned := map[record.TopicPartition]bool{}
-	if len(synced.MemberAssignment) > 0 {
-		topics, err := balancer.ParseSyncAssignment(synced.MemberAssignment)
-		if err != nil {
-			return err
-		}
-		for name, partitions := range topics {
-			for _, partition := range partitions {
-				assigned[record.TopicPartition{Topic: name, Partition: partition}] = true
-			}
-		}
+	for _, id := range ids {
+		assigned[id] = true
 	}
 
 	c.mu.Lock()
@@ -211,7 +207,7 @@ func (c *Consumer) sync(ctx context.Context, who identity, joined *kmsg.JoinGrou
 	}
 	c.cluster.monitor.Metrics.Rebalances.Inc()
 	if c.assigned == nil || !maps.Equal(assigned, c.assigned) {
-		c.cluster.monitor.Log.Info("partitions assigned", "group", c.Group, "generation", who.generation, "count", len(assigned), "partitions", describeAssignment(assigned))
+		c.cluster.monitor.Log.Info("partitions assigned", "group", c.Group, "generation", who.generation, "count", len(assigned), "partitions", describeAssignment(ids))
 	}
 	c.assigned = assigned
 	c.joins++
@@ -251,9 +247,23 @@ func (c *Consumer) assign(ctx context.Context, members []kmsg.JoinGroupResponseM
 	return assignment.IntoSyncAssignment(), nil
 }
 
+// parseAssignment reads a member's assignment, which has no bytes when the leader left the member out.
+func parseAssignment(raw []byte) (ids []record.TopicPartition, err error) {
+	if len(raw) == 0 {
+		return nil, nil
+	}
+	topics, err := balancer.ParseSyncAssignment(raw)
+	for name, partitions := range topics {
+		for _, partition := range partitions {
+			ids = append(ids, record.TopicPartition{Topic: name, Partition: partition})
+		}
+	}
+	return ids, err
+}
+
 // describeAssignment gives a short form for the log, such as "orders:0-3,7".
-func describeAssignment(assigned map[record.TopicPartition]bool) string {
-	topics := byTopic(slices.Collect(maps.Keys(assigned)))
+func describeAssignment(ids []record.TopicPartition) string {
+	topics := byTopic(ids)
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(topics)) {
 		var ranges []string

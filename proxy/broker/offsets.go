@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"kafkapush/proxy/config"
 	"kafkapush/proxy/record"
 )
 
@@ -17,6 +18,17 @@ const (
 	newestOffset = -1
 	oldestOffset = -2
 )
+
+// listTime is what listOffsets takes for a place in a log.
+func listTime(place config.Start) int64 {
+	switch {
+	case place.Latest:
+		return newestOffset
+	case place.At.IsZero():
+		return oldestOffset
+	}
+	return max(0, place.At.UnixMilli())
+}
 
 // byTopic groups partitions as Kafka's requests do.
 func byTopic(ids []record.TopicPartition) map[string][]int32 {

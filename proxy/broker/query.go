@@ -122,14 +122,8 @@ func (c *Cluster) Logs(ctx context.Context, ids []record.TopicPartition) (map[re
 
 // Offsets finds a place in each partition. With an error, it returns those that it found.
 func (c *Cluster) Offsets(ctx context.Context, ids []record.TopicPartition, place config.Start) (offsets map[record.TopicPartition]int64, err error) {
-	at := int64(oldestOffset)
-	if place.Latest {
-		at = newestOffset
-	} else if !place.At.IsZero() {
-		at = max(0, place.At.UnixMilli())
-	}
 	err = c.query(ctx, "reading offsets", explainRead, func() (err error) {
-		offsets, err = c.listOffsets(ctx, ids, at)
+		offsets, err = c.listOffsets(ctx, ids, listTime(place))
 		return err
 	})
 	return offsets, err

@@ -17,7 +17,7 @@ var errStartPending = errors.New("the member that has partition 0 has not commit
 func (c *Consumer) noteFirstTopics(ctx context.Context) {
 	settings := &c.cluster.settings
 	l, err := c.cluster.layoutAfter(ctx, time.Time{})
-	if err != nil || !settings.Start.Latest && settings.Start.At.IsZero() {
+	if err != nil || listTime(settings.Start) == oldestOffset {
 		return
 	}
 	atStart := map[string][16]byte{}
@@ -145,11 +145,7 @@ func (c *Consumer) locateAll(ctx context.Context, beat func()) error {
 
 // commitStart commits KAFKA_START for every partition of a topic, and adds that to commits.
 func (c *Consumer) commitStart(ctx context.Context, who identity, l *layout, name string, commits map[record.TopicPartition]record.Progress) error {
-	at := int64(newestOffset)
-	if start := c.cluster.settings.Start; !start.Latest {
-		at = max(0, start.At.UnixMilli())
-	}
-	offsets, err := c.cluster.listOffsets(ctx, l.partitionsOf(name), at)
+	offsets, err := c.cluster.listOffsets(ctx, l.partitionsOf(name), listTime(c.cluster.settings.Start))
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	maxRetryAfter  = 5 * time.Minute
+	// MaxRetryAfter is the longest that a reply can ask to be left alone.
+	MaxRetryAfter  = 5 * time.Minute
 	maxStreakDelay = 5 * time.Minute
 	// growAfter is how many full batches must pass before a shrunken size grows by a tenth.
 	growAfter = 20

@@ -102,7 +102,7 @@ func (w *worker) halve(j *job) {
 	}
 	j.suspect = true
 	j.split(len(j.entries) / 2)
-	w.park(j, min(j.reply.RetryAfter, maxRetryAfter))
+	w.park(j, min(j.reply.RetryAfter, MaxRetryAfter))
 }
 
 // giveUp takes a record that stands alone out of the way, or has it wait.
@@ -146,7 +146,7 @@ func (w *worker) settleGivingUp(j *job) {
 // retry has a job wait out its backoff, and shows why.
 func (w *worker) retry(j *job, state, fix string) {
 	j.retries++
-	delay := max(backoff(&w.Delivery, j.retries), min(j.reply.RetryAfter, maxRetryAfter))
+	delay := max(backoff(&w.Delivery, j.retries), min(j.reply.RetryAfter, MaxRetryAfter))
 	w.park(j, delay)
 
 	e := j.entries[0]

@@ -25,7 +25,6 @@ const (
 	maxAnswer     = 16 << 10  // well past those two, so that a secret is seen whole before it is cut
 	maxDrain      = 256 << 10 // past this, a new connection is cheaper
 	maxAnswerTime = time.Second
-	maxRetryAfter = 5 * time.Minute
 	// statusHeadersTooLarge is nginx's own, which some proxies pass on.
 	statusHeadersTooLarge = 494
 )
@@ -165,7 +164,7 @@ func retryAfter(header http.Header) time.Duration {
 		seconds = until.Sub(now).Seconds()
 	}
 	if seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+		return time.Duration(min(seconds, delivery.MaxRetryAfter.Seconds()) * float64(time.Second))
 	}
 	return 0
 }
