@@ -159,6 +159,7 @@ func (e *embedded) kill(broker int) {
 }
 
 func (e *embedded) restart(broker int) {
+	Eventually(e.cluster.t, "the broker's port to be free", func() bool { return bindable(e.ports[broker]) })
 	if len(e.ports) == 1 {
 		e.start()
 		return

@@ -6,9 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
-	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -78,25 +76,7 @@ func Within(t T, limit time.Duration, what string, condition func() bool) {
 var (
 	runID = rand.Uint32()
 	names atomic.Int64
-	ports atomic.Uint32
 )
 
 // Name returns a topic or group name that no other test, or run, uses.
 func Name(prefix string) string { return fmt.Sprintf("%s-%x-%d", prefix, runID, names.Add(1)) }
-
-// FreePort returns a loopback port that nothing listens on. It lies below the
-// ephemeral range, so no outgoing connection takes it while its server is down.
-func FreePort() int {
-	for {
-		port := 12000 + int((runID+ports.Add(1))%20000)
-		if listener, err := net.Listen("tcp", loopback(port)); err == nil {
-			listener.Close()
-			return port
-		}
-	}
-}
-
-// FreeAddr is FreePort as host:port.
-func FreeAddr() string { return loopback(FreePort()) }
-
-func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
