@@ -90,7 +90,7 @@ func (e *Engine) Run(stop, abort context.Context, id record.TopicPartition, sour
 
 // Describe adds what delivery knows to a status that already lists the partitions.
 func (e *Engine) Describe(status *monitor.Status) {
-	breakerWait := e.gate.describe(status)
+	e.gate.describe(status)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for i := range status.Partitions {
@@ -102,15 +102,14 @@ func (e *Engine) Describe(status *monitor.Status) {
 		if oldest := w.oldest.Load(); oldest > 0 {
 			p.AgeSeconds = max(0, time.Since(time.UnixMilli(oldest)).Seconds())
 		}
+		breakerWait := e.gate.holdsBack(&w.ticket)
 		if wait := w.wait.Load(); wait != nil {
 			p.Waiting = new(*wait)
 			if breakerWait != nil && breakerWait.Since.Before(wait.Since) {
 				p.Waiting.Since = breakerWait.Since // it was held back before it was tried as a probe
 			}
 		} else if breakerWait != nil && p.Lag > 0 {
-			held := *breakerWait
-			held.Offset = p.Position
-			p.Waiting = &held
+			p.Waiting, breakerWait.Offset = breakerWait, p.Position
 		}
 	}
 }

@@ -77,6 +77,18 @@ func (l *fakeLog) wake() {
 	}
 }
 
+// append writes records at the end of the log.
+func (l *fakeLog) append(records []record.Record) {
+	l.change(func() {
+		l.records = slices.Clip(l.records) // other logs may share them
+		for _, r := range records {
+			r.Offset = l.end
+			l.records, l.end = append(l.records, r), l.end+1
+		}
+	})
+	l.wake()
+}
+
 func (l *fakeLog) Advance(offset int64) {
 	if l.onAdvance != nil {
 		l.onAdvance(offset)

@@ -27,12 +27,17 @@ var (
 )
 
 // gate decides whose request goes next, under the breaker, CONCURRENCY and RATE_LIMIT.
+//
+// A handler that answers with errors may be broken for only some topics or
+// records. So an open breaker then holds a partition only once it has failed itself.
 type gate struct {
 	settings config.Delivery
 
 	mu       sync.Mutex
 	breaker  *gobreaker.TwoStepCircuitBreaker[struct{}]
-	cause    string    // of the last counted failure
+	cause    string    // of the last failure
+	answers  bool      // that failure came with an HTTP status
+	vouched  bool      // a request has passed since the breaker last opened
 	openedAt time.Time // zero while the breaker is closed
 	probeAt  time.Time
 	limit    float64 // halved on overload, and grown by about one each round trip
@@ -47,15 +52,17 @@ type gate struct {
 type ticket struct {
 	setbacks int // how often its best request has failed
 	records  int
+	failing  bool // its last reply was neither accepted nor rejected
 	queued   bool
 	granted  chan permit
 }
 
 // permit allows one request, and must be released exactly once.
 type permit struct {
-	done  func(error)
-	probe bool
-	cuts  int
+	ticket *ticket
+	done   func(error) // nil for a request that goes past an open breaker
+	probe  bool
+	cuts   int
 }
 
 func newGate(settings config.Delivery, troubles *monitor.Troubles) *gate {
@@ -68,7 +75,7 @@ func newGate(settings config.Delivery, troubles *monitor.Troubles) *gate {
 		OnStateChange: func(_ string, _, to gobreaker.State) {
 			switch to {
 			case gobreaker.StateOpen:
-				g.openedAt = cmp.Or(g.openedAt, time.Now())
+				g.openedAt, g.vouched = cmp.Or(g.openedAt, time.Now()), false
 				g.probeAt = time.Now().Add(settings.BreakerCooldown + time.Millisecond)
 				troubles.Raise(monitor.AreaWebhook, breakerSubject, g.cause, breakerFix)
 			case gobreaker.StateClosed:
@@ -140,31 +147,30 @@ func (g *gate) release(p permit, reply *Reply, news bool) (counted bool) {
 		g.cuts++
 		g.limit = max(1, g.limit/2)
 	}
-	if counted = errors.Is(verdict, errCounted); counted {
-		g.cause = reply.Cause
+	if reply != nil && !reply.Local {
+		if p.ticket.failing = verdict != nil; p.ticket.failing {
+			g.cause, g.answers = reply.Cause, reply.Status != 0
+		}
 	}
-	p.done(verdict)
+	if p.done != nil {
+		p.done(verdict)
+	} else if verdict == nil {
+		g.vouched = true
+	}
 	g.grant()
-	return counted
+	return errors.Is(verdict, errCounted)
 }
 
-// grant hands out permits in the order asked for; a probe goes to whoever has failed least.
+// grant hands out permits for as long as the limits allow.
 func (g *gate) grant() {
 	for len(g.waiting) > 0 && g.inFlight < int(g.limit) {
 		if g.settings.RateLimit > 0 && time.Until(g.rateAt) > 0 {
 			g.grantAt(g.rateAt)
 			return
 		}
-		done, err := g.breaker.Allow()
-		if err != nil {
-			if errors.Is(err, gobreaker.ErrOpenState) {
-				g.grantAt(g.probeAt)
-			}
+		next, p := g.choose()
+		if next < 0 {
 			return
-		}
-		next, probe := 0, !g.openedAt.IsZero()
-		if probe {
-			next = slices.Index(g.waiting, slices.MinFunc(g.waiting, func(a, b *ticket) int { return a.setbacks - b.setbacks }))
 		}
 		t := g.waiting[next]
 		g.waiting = slices.Delete(g.waiting, next, next+1)
@@ -175,10 +181,32 @@ func (g *gate) grant() {
 			}
 			g.rateAt = g.rateAt.Add(time.Duration(float64(t.records) / g.settings.RateLimit * float64(time.Second)))
 		}
-		t.queued = false
-		t.granted <- permit{done: done, probe: probe, cuts: g.cuts}
+		t.queued, p.ticket, p.cuts = false, t, g.cuts
+		t.granted <- p
 	}
 }
+
+// choose returns the place in the queue that the breaker lets go next, or -1.
+func (g *gate) choose() (int, permit) {
+	done, err := g.breaker.Allow()
+	switch {
+	case err != nil:
+		if errors.Is(err, gobreaker.ErrOpenState) {
+			g.grantAt(g.probeAt)
+		}
+		return slices.IndexFunc(g.waiting, g.spares), permit{}
+	case g.openedAt.IsZero():
+		return 0, permit{done: done}
+	case g.vouched:
+		done(nil) // the request that passed stands for the probe
+		return g.choose()
+	}
+	leastFailed := slices.MinFunc(g.waiting, func(a, b *ticket) int { return a.setbacks - b.setbacks })
+	return slices.Index(g.waiting, leastFailed), permit{done: done, probe: true}
+}
+
+// spares reports whether a partition may send although the breaker is open.
+func (g *gate) spares(t *ticket) bool { return g.answers && !t.failing }
 
 func (g *gate) grantAt(when time.Time) {
 	if g.timer != nil {
@@ -191,12 +219,18 @@ func (g *gate) grantAt(when time.Time) {
 	})
 }
 
-// describe fills in the gate's part of a status, and says why partitions wait if the breaker is the reason.
-func (g *gate) describe(status *monitor.Status) *monitor.Wait {
+// describe fills in the gate's part of a status.
+func (g *gate) describe(status *monitor.Status) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	status.Breaker, status.InFlight, status.Concurrency = g.breaker.State().String(), g.inFlight, int(g.limit)
-	if g.openedAt.IsZero() {
+}
+
+// holdsBack says why a partition waits, if the breaker is the reason.
+func (g *gate) holdsBack(t *ticket) *monitor.Wait {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.openedAt.IsZero() || g.spares(t) {
 		return nil
 	}
 	return &monitor.Wait{Reason: breakerSubject + ": " + g.cause, Fix: breakerFix, Since: g.openedAt}

@@ -116,6 +116,54 @@ func TestAnOpenBreakerSendsOneProbeEachCooldownInTurn(t *testing.T) {
 	})
 }
 
+// A handler may be broken for one topic, or for the first record of most partitions.
+func TestFailingPartitionsDoNotHoldUpAHealthyOne(t *testing.T) {
+	for _, status := range []int{500, 404, 503} {
+		for _, ordering := range []string{"partition", "key", "none"} {
+			bubble(t, fmt.Sprint(status, "/", ordering), func(t *testing.T) {
+				const healthy = 100
+				r := startRig(t, defaults(t, "ORDERING="+ordering), healthy+1, keyed(300, 50), func(request Request) Reply {
+					if request.Partition != healthy {
+						return answer(status)
+					}
+					return answer(200)
+				})
+				for range 20 {
+					time.Sleep(time.Second)
+					require.True(t, r.logs[healthy].done())
+					r.logs[healthy].append(keyed(300, 50))
+				}
+			})
+		}
+	}
+}
+
+func TestAnOutageCostsAQuietPartitionAtMostOneRequest(t *testing.T) {
+	for name, c := range map[string]struct {
+		reply Reply
+		extra int
+	}{"500": {answer(500), 1}, "503": {answer(503), 1}, "no connection": {Reply{Class: Unavailable}, 0}, "timeout": {Reply{Class: Failed}, 0}} {
+		bubble(t, name, func(t *testing.T) {
+			r := startRig(t, defaults(t), 100, nil, func(Request) Reply { return c.reply })
+			busy, quiet := r.logs[:50], r.logs[50:]
+			for _, log := range busy {
+				log.append(numbered(1))
+			}
+			time.Sleep(2 * time.Second)
+			require.Equal(t, "open", r.status().Breaker)
+			before, _ := r.seen()
+
+			for _, log := range quiet {
+				log.append(numbered(1))
+			}
+			time.Sleep(time.Minute)
+
+			after, _ := r.seen()
+			assert.Len(t, after[len(before):], 12+c.extra*len(quiet))
+		})
+	}
+}
+
 func TestRetryPolicies(t *testing.T) {
 	for policy, want := range map[string][]int{"fixed": {1, 1, 1, 1}, "linear": {1, 2, 3, 4}, "exponential": {1, 2, 4, 5}} {
 		bubble(t, policy, func(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 	"kafkapush/proxy/delivery"
 	"kafkapush/proxy/record"
+	"kafkapush/testenv"
 )
 
 // replyTo sends the offsets 41 to 43 to a handler.
@@ -192,8 +193,6 @@ func TestNoConnectionIsUnavailable(t *testing.T) {
 	secured.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0)
 	secured.StartTLS()
 	t.Cleanup(secured.Close)
-	closed := httptest.NewServer(nil)
-	closed.Close()
 	// It takes connections and never starts the handshake.
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -210,7 +209,7 @@ func TestNoConnectionIsUnavailable(t *testing.T) {
 		url       string
 		transport http.RoundTripper
 	}{
-		"refused":               {url: closed.URL},
+		"refused":               {url: "http://" + testenv.FreeAddr()},
 		"unknown authority":     {url: secured.URL},
 		"a port for TLS":        {url: wantsTLS},
 		"no handshake":          {url: "https://" + silent.Addr().String()},
