@@ -87,7 +87,8 @@ func TestPromise8WaitingPartitionsDoNotStarveTheRest(t *testing.T) {
 			})
 			began := time.Now()
 
-			p := s.launch(testenv.PlainBinary(t), testenv.Env{"WEBHOOK_URL": url}).AwaitListening()
+			// The rest must not depend on a probe reaching them.
+			p := s.launch(testenv.PlainBinary(t), testenv.Env{"WEBHOOK_URL": url, "BREAKER_COOLDOWN": "1h"}).AwaitListening()
 
 			p.Await("every bad partition to wait", func() bool { return p.Metric("kafkapush_partition_waiting") >= waiting })
 			for partition := int32(waiting); partition < waiting+flowing; partition++ {

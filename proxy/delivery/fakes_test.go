@@ -44,6 +44,8 @@ type fakeLog struct {
 	end       int64
 	random    *rand.Rand // nil for a log that is always at hand
 	stalled   bool
+	refetch   time.Duration // how long it stalls after a Drop, from the next Read
+	dropped   bool
 	crowded   bool
 	lent      int
 	position  int64
@@ -55,7 +57,7 @@ func newFakeLog(records []record.Record, end int64) *fakeLog {
 }
 
 func (l *fakeLog) Ready() <-chan struct{} { return l.ready }
-func (l *fakeLog) Drop()                  {}
+func (l *fakeLog) Drop()                  { l.change(func() { l.dropped = true }) }
 func (l *fakeLog) Owned() bool            { return true }
 
 func (l *fakeLog) Crowded() bool {
@@ -102,16 +104,24 @@ func (l *fakeLog) done() bool {
 	return l.position == l.end
 }
 
+func (l *fakeLog) stall(d time.Duration) {
+	l.stalled = true
+	time.AfterFunc(d, func() {
+		l.change(func() { l.stalled = false })
+		l.wake()
+	})
+}
+
 func (l *fakeLog) Read(from int64, dst []record.Record) record.Chunk {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.stalled && from < l.end && l.random != nil && l.random.IntN(4) == 0 {
-		l.stalled = true
-		time.AfterFunc(time.Duration(l.random.IntN(30))*time.Millisecond, func() {
-			l.change(func() { l.stalled = false })
-			l.wake()
-		})
+		l.stall(time.Duration(l.random.IntN(30)) * time.Millisecond)
 	}
+	if l.dropped && l.refetch > 0 {
+		l.stall(l.refetch)
+	}
+	l.dropped = false
 	if l.stalled || from >= l.end {
 		return record.Chunk{Next: from}
 	}

@@ -133,7 +133,7 @@ func (w *worker) reload(j *job) bool {
 
 // makeRoom gives back the memory of a worker that can send nothing, if others need it.
 func (w *worker) makeRoom() {
-	if w.inFlight > 0 || w.window.holds == 0 || !w.source.Crowded() {
+	if !w.inTheWay() {
 		return
 	}
 	w.window.evict()
@@ -141,6 +141,17 @@ func (w *worker) makeRoom() {
 		w.source.Drop()
 	}
 }
+
+// lieDormant is makeRoom for a worker that the breaker holds back. It keeps its place in the queue.
+func (w *worker) lieDormant() {
+	if w.inTheWay() && w.gate.holdsBack(&w.ticket) != nil {
+		w.window.evict()
+		w.source.Drop()
+		w.dormant, w.lingerUntil = true, time.Time{}
+	}
+}
+
+func (w *worker) inTheWay() bool { return w.inFlight == 0 && w.window.holds > 0 && w.source.Crowded() }
 
 // forgetGone finishes the records of a job that Kafka no longer has, and reports whether any are left.
 func (w *worker) forgetGone(j *job) bool {

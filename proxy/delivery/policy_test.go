@@ -327,6 +327,39 @@ func TestAWaitingPartitionSaysWhyAndGivesBackItsMemory(t *testing.T) {
 	}
 }
 
+func TestAPartitionBehindTheBreakerGivesBackItsMemoryAndStillProbes(t *testing.T) {
+	for name, c := range map[string]struct {
+		refetch [3]time.Duration
+		within  time.Duration
+	}{
+		"the others cannot be fetched": {[3]time.Duration{0, time.Hour, time.Hour}, 8 * time.Second},
+		"all fetches are slow":         {[3]time.Duration{2500 * time.Millisecond, 2500 * time.Millisecond, 2500 * time.Millisecond}, 30 * time.Second},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			mended := time.Now().Add(2 * time.Second)
+			r := startRig(t, defaults(t, "BREAKER_FAILURES=1"), 3, numbered(100), func(Request) Reply {
+				if time.Now().Before(mended) {
+					return answer(503)
+				}
+				return answer(200)
+			})
+			for i, log := range r.logs {
+				log.change(func() { log.crowded, log.refetch = true, c.refetch[i] })
+			}
+			time.Sleep(time.Until(mended))
+			require.Equal(t, "open", r.status().Breaker)
+			for _, log := range r.logs {
+				log.change(func() { assert.Zero(t, log.lent) })
+			}
+
+			time.Sleep(c.within)
+
+			assert.True(t, r.logs[0].done())
+			assert.Zero(t, r.status().InFlight)
+		})
+	}
+}
+
 func TestAnEndlessRunOfSkippedRecordsIsCommittedAndCanBeStopped(t *testing.T) {
 	stop, stopNow := context.WithCancel(t.Context())
 	log := &endlessTombstones{fakeLog: newFakeLog(nil, 0)}

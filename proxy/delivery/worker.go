@@ -21,6 +21,9 @@ const (
 	// crowdCheck is how often a worker that holds records and cannot send them
 	// looks whether others need the memory.
 	crowdCheck = 200 * time.Millisecond
+	// probePatience is how long a probe waits for its records to be fetched again, before another
+	// partition gets it. It doubles with each miss, or slow fetches could keep every probe from being sent.
+	probePatience = time.Second
 )
 
 // scratch holds slices for the records of one read or one request.
@@ -48,8 +51,13 @@ type worker struct {
 	parked   []*job // wait for a retry, the soonest first
 	spare    *job   // finished, and kept for its slice
 	inFlight int
-	ticket   ticket
 	results  chan *job
+
+	ticket     ticket
+	permit     permit    // granted and not yet used, if its ticket is set
+	probeUntil time.Time // when that goes back, if it is a probe that still lacks its records
+	misses     int       // probes it was woken for since its last request
+	dormant    bool      // it has given its bytes back, and reads nothing until the breaker lets it go
 
 	waitFor    *entry // the record that wait is about
 	waitLogged string
@@ -96,21 +104,19 @@ func (w *worker) run(stop, abort context.Context) record.Progress {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 
-	var granted *permit
 	for stop.Err() == nil && abort.Err() == nil && w.source.Owned() {
 		// One turn may make a request and then write a dead letter.
 		pulse.Expect(2 * w.Timeout)
 		for len(w.results) > 0 {
 			w.settle(<-w.results)
 		}
-		started, asking := w.step(granted)
-		granted = nil
+		started := w.step()
 		w.publish()
 		if started {
 			continue
 		}
 		var alarm <-chan time.Time
-		if at := w.nextAlarm(asking); !at.IsZero() {
+		if at := w.nextAlarm(); !at.IsZero() {
 			timer.Reset(time.Until(at))
 			alarm = timer.C
 		}
@@ -121,8 +127,12 @@ func (w *worker) run(stop, abort context.Context) record.Progress {
 		select {
 		case j := <-w.results:
 			w.settle(j)
-		case p := <-w.ticket.granted:
-			granted = &p
+		case w.permit = <-w.ticket.granted:
+			if w.dormant && w.permit.probe {
+				w.probeUntil = time.Now().Add(probePatience << w.misses)
+				w.misses++
+			}
+			w.dormant = false
 		case <-w.source.Ready():
 		case <-alarm:
 		case <-stop.Done():
@@ -130,9 +140,7 @@ func (w *worker) run(stop, abort context.Context) record.Progress {
 		}
 	}
 
-	if granted != nil {
-		w.gate.release(*granted, nil, false)
-	}
+	w.returnPermit()
 	w.gate.withdraw(&w.ticket)
 	for w.inFlight > 0 {
 		pulse.Expect(w.Timeout)
@@ -144,11 +152,14 @@ func (w *worker) run(stop, abort context.Context) record.Progress {
 	return w.window.progress()
 }
 
-// step starts one request if it can. If not, it says whether only a permit is missing.
-func (w *worker) step(granted *permit) (started, asking bool) {
+// step starts one request if it can.
+func (w *worker) step() (started bool) {
 	for len(w.parked) > 0 && time.Until(w.parked[0].due) <= 0 {
 		w.ready = append(w.ready, w.parked[0])
 		w.parked = slices.Delete(w.parked, 0, 1)
+	}
+	if w.dormant {
+		return false
 	}
 	w.fill()
 
@@ -164,29 +175,44 @@ func (w *worker) step(granted *permit) (started, asking bool) {
 		}
 	}
 	if first == nil {
-		// A job that has asked for a permit keeps its bytes, so none can be granted here.
-		w.makeRoom()
-		return false, false
-	}
-	if granted == nil {
-		p, ok := w.gate.ask(&w.ticket, leastFailed.setbacks, len(first.entries))
-		if !ok {
-			return false, true
+		if time.Until(w.probeUntil) <= 0 {
+			w.returnPermit()
 		}
-		granted = &p
+		w.makeRoom()
+		return false
 	}
-	j, p := first, *granted
-	if p.probe {
+	if w.permit.ticket == nil {
+		var granted bool
+		if w.permit, granted = w.gate.ask(&w.ticket, leastFailed.setbacks, len(first.entries)); !granted {
+			w.lieDormant()
+			return false
+		}
+	}
+	j := first
+	if w.permit.probe {
 		j = leastFailed
 	}
 	at := slices.Index(w.ready, j)
 	w.ready = slices.Delete(w.ready, at, at+1)
 	if !w.forgetGone(j) || !w.source.Owned() {
-		w.gate.release(p, nil, false)
-		return true, false
+		w.returnPermit()
+		return true
 	}
+	p := w.takePermit()
+	w.misses = 0
 	w.call(j, func() { w.attempt(j, p) })
-	return true, false
+	return true
+}
+
+func (w *worker) takePermit() (p permit) {
+	p, w.permit, w.probeUntil = w.permit, permit{}, time.Time{}
+	return p
+}
+
+func (w *worker) returnPermit() {
+	if p := w.takePermit(); p.ticket != nil {
+		w.gate.release(p, nil, false)
+	}
 }
 
 // call runs a job's request or dead-letter write, and has the job settled.
@@ -256,7 +282,7 @@ func (w *worker) publish() {
 }
 
 // nextAlarm is when the worker must look again although nothing has woken it; zero for never.
-func (w *worker) nextAlarm(asking bool) time.Time {
+func (w *worker) nextAlarm() time.Time {
 	at := w.lingerUntil
 	sooner := func(t time.Time) {
 		if at.IsZero() || t.Before(at) {
@@ -266,7 +292,10 @@ func (w *worker) nextAlarm(asking bool) time.Time {
 	if len(w.parked) > 0 {
 		sooner(w.parked[0].due)
 	}
-	if !asking && w.inFlight == 0 && w.window.holds > 0 {
+	if !w.probeUntil.IsZero() {
+		sooner(w.probeUntil)
+	}
+	if w.inFlight == 0 && w.window.holds > 0 {
 		sooner(time.Now().Add(crowdCheck))
 	}
 	return at
