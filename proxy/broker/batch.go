@@ -17,6 +17,7 @@ import (
 const (
 	lengthAt          = 8
 	lengthEnd         = 12
+	leaderEpochAt     = 12
 	magicAt           = 16
 	crcAt             = 17
 	attributesAt      = 21

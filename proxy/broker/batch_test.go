@@ -147,7 +147,7 @@ func readReply(t testing.TB, reply kmsg.FetchResponseTopicPartition, from int64,
 	require.NoError(t, err)
 	f := newFetcher(cluster, 1<<30)
 	f.unpackers = sharedUnpackers
-	p := f.open(record.TopicPartition{}, [16]byte{}, from, nil, nil)
+	p := f.open(record.TopicPartition{}, [16]byte{}, record.Progress{Offset: from}, nil, nil)
 	p.Read(from, make([]record.Record, 0, 1))
 	reply.AbortedTransactions = slices.Clone(reply.AbortedTransactions)
 	answer := newFetchAnswer(p.TopicPartition, &reply, committedOnly)

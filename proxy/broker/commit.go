@@ -64,7 +64,7 @@ func (h *holding) uncommitted() (record.Progress, bool) {
 	if h.partition != nil {
 		// What is finished further ahead is known only once the handler returns.
 		position := h.partition.position.Load()
-		return record.Progress{Offset: position}, !h.lost && position != h.committed.Offset
+		return h.partition.stamp(record.Progress{Offset: position}), !h.lost && position != h.committed.Offset
 	}
 	return h.progress, h.located && !h.lost && (h.progress.Offset != h.committed.Offset || !slices.Equal(h.progress.Ahead, h.committed.Ahead))
 }

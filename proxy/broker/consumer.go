@@ -167,10 +167,10 @@ func (c *Consumer) start(id record.TopicPartition, h *holding) {
 	abort, cancelAbort := context.WithCancelCause(c.lease.ctx)
 	stop, cancelStop := context.WithCancel(abort)
 	start := h.progress
-	p := c.fetcher.open(id, h.topicID, start.Offset, c.lease.valid, cancelAbort)
+	p := c.fetcher.open(id, h.topicID, start, c.lease.valid, cancelAbort)
 	h.partition, h.stop = p, cancelStop
 	c.handlers.Go(func() {
-		progress := c.Handler(stop, abort, p, start)
+		progress := p.stamp(c.Handler(stop, abort, p, start))
 		cancelAbort(nil)
 		c.fetcher.close(p)
 		c.mu.Lock()
@@ -178,6 +178,10 @@ func (c *Consumer) start(id record.TopicPartition, h *holding) {
 		h.partition, h.progress = nil, progress
 		if errors.Is(context.Cause(abort), errRewind) {
 			h.startOver()
+		} else if cut, truncated := errors.AsType[*truncation](context.Cause(abort)); truncated {
+			h.progress = cut.apply(progress)
+			c.cluster.monitor.Log.Warn("Kafka has lost the end of the log, as in an unclean leader election; delivering the records that take its offsets",
+				"topic", id.Topic, "partition", id.Partition, "lost_from", cut.offset, "position", progress.Offset)
 		}
 		c.settle.raise()
 	})

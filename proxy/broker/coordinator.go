@@ -87,7 +87,7 @@ func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition
 				if p.ErrorCode != 0 {
 					code = p.ErrorCode
 				} else if p.Offset >= 0 {
-					progress := record.Progress{Offset: p.Offset}
+					progress := record.Progress{Offset: p.Offset, Term: record.TermOf(p.LeaderEpoch)}
 					if p.Metadata != nil {
 						progress.Ahead = decodeAhead(p.Offset, *p.Metadata)
 					}
@@ -120,7 +120,7 @@ func (c *coordinator) commit(ctx context.Context, who identity, commits map[reco
 		for _, partition := range partitions {
 			commit := commits[record.TopicPartition{Topic: name, Partition: partition}]
 			p := kmsg.NewOffsetCommitRequestTopicPartition()
-			p.Partition, p.Offset, p.Metadata = partition, commit.Offset, new(encodeAhead(commit.Progress))
+			p.Partition, p.Offset, p.LeaderEpoch, p.Metadata = partition, commit.Offset, commit.Term.Epoch(), new(encodeAhead(commit.Progress))
 			t.TopicID, t.Partitions = commit.topicID, append(t.Partitions, p)
 		}
 		names[t.TopicID] = name

@@ -65,10 +65,13 @@ func (f *fetcher) stop() {
 }
 
 // open returns a partition, which is fetched from its first Read on.
-func (f *fetcher) open(id record.TopicPartition, topicID [16]byte, position int64, owned func() bool, abort context.CancelCauseFunc) *Partition {
+func (f *fetcher) open(id record.TopicPartition, topicID [16]byte, start record.Progress, owned func() bool, abort context.CancelCauseFunc) *Partition {
 	p := &Partition{TopicPartition: id, fetcher: f, topicID: topicID, ready: newSignal(), owned: owned, abort: abort}
-	p.paused = true
-	p.position.Store(position)
+	p.paused, p.seen = true, logMark{start.Offset, start.Term}
+	if len(start.Ahead) > 0 {
+		p.seen.offset = start.Ahead[len(start.Ahead)-1].To
+	}
+	p.position.Store(start.Offset)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.partitions[id] = p

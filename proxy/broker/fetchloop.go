@@ -45,6 +45,7 @@ type fetchLoop struct {
 // fetchAsk is one partition of a request.
 type fetchAsk struct {
 	partition *Partition
+	doubted   logMark
 	fetchTerms
 }
 
@@ -58,6 +59,8 @@ type fetchTerms struct {
 type fetchAnswer struct {
 	id           record.TopicPartition
 	segment      segment
+	term         record.Term // of the segment's last batch
+	onlyConfirms bool        // it says nothing of the log but that it was not cut back
 	largestBatch int
 	end          int64
 	held         bool // an open transaction hides what is after end
@@ -127,6 +130,10 @@ func isolationLevel(settings *config.Kafka) int8 {
 
 // fetch makes the request and leaves the reply in l.answers.
 func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttled time.Duration, err error) {
+	l.answers = l.answers[:0]
+	if slices.ContainsFunc(l.asks, fetchAsk.doubts) {
+		return 0, l.confirm()
+	}
 	x := &exchange{request: request, pooled: true}
 	clear(l.names)
 	var last string
@@ -138,7 +145,6 @@ func (l *fetchLoop) fetch(request *kmsg.FetchRequest) (throttled time.Duration, 
 	_, x.byName = l.names[[16]byte{}]
 	l.session.describe(request, l.asks)
 
-	l.answers = l.answers[:0]
 	reply, err := l.node.do(l.ctx, x, longPoll+fetchTimeout)
 	response, _ := reply.(*kmsg.FetchResponse)
 	if l.session.follow(response) || err != nil {
@@ -175,7 +181,7 @@ func newFetchAnswer(id record.TopicPartition, from *kmsg.FetchResponseTopicParti
 			break
 		}
 		rest, whole = after, whole+len(batch)
-		a.segment.next, a.largestBatch = next, max(a.largestBatch, len(batch))
+		a.segment.next, a.term, a.largestBatch = next, termOf(batch), max(a.largestBatch, len(batch))
 	}
 	if whole > 0 {
 		a.segment.buffer = copyToBuffer(from.RecordBatches[:whole])
@@ -243,7 +249,11 @@ func (l *fetchLoop) apply(err error) (pause time.Duration) {
 // applyAnswer reports whether the answer brought the partition any further.
 func (l *fetchLoop) applyAnswer(p *Partition, a *fetchAnswer, now time.Time) bool {
 	log := l.cluster.monitor.Log
+	_, truncated := errors.AsType[*truncation](a.err)
 	switch {
+	case truncated:
+		p.abort(a.err)
+		return true
 	case a.oldest > p.fetchOffset:
 		log.Warn("retention removed records before they were delivered; going on from the oldest",
 			"topic", p.Topic, "partition", p.Partition, "from", p.fetchOffset, "to", a.oldest)
@@ -260,6 +270,10 @@ func (l *fetchLoop) applyAnswer(p *Partition, a *fetchAnswer, now time.Time) boo
 		return true
 	}
 
+	if p.trustedEpoch = p.askedEpoch; a.onlyConfirms {
+		l.enlist(p)
+		return true
+	}
 	p.answered(now)
 	p.setEnd(a.end, a.held, now)
 	wasBehind, progress := p.behind, a.segment.next > p.fetchOffset
@@ -271,6 +285,9 @@ func (l *fetchLoop) applyAnswer(p *Partition, a *fetchAnswer, now time.Time) boo
 		}
 		p.fetched = append(p.fetched, a.segment)
 		p.fetchOffset, p.batchBytes, p.dry = a.segment.next, a.largestBatch, false
+		if p.fetchOffset > p.seen.offset {
+			p.seen = logMark{p.fetchOffset, a.term}
+		}
 		p.ready.raise()
 	} else {
 		if a.segment.buffer != nil {

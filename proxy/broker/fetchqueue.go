@@ -98,7 +98,7 @@ func (l *fetchLoop) take(p *Partition) {
 	if lead := l.cluster.layout.Load().leadership(p.TopicPartition); lead.leader != l.node {
 		l.enlist(p)
 	} else if !p.paused {
-		p.fetchID = l.id
-		l.asks = append(l.asks, fetchAsk{p, fetchTerms{p.fetchOffset, int32(l.share(p)), lead.epoch}})
+		p.fetchID, p.askedEpoch = l.id, lead.epoch
+		l.asks = append(l.asks, fetchAsk{p, p.doubts(lead.epoch), fetchTerms{p.fetchOffset, int32(l.share(p)), lead.epoch}})
 	}
 }

@@ -36,7 +36,7 @@ var newestVersions = map[kmsg.Key]int16{
 	kmsg.Produce: 9, kmsg.Fetch: 13, kmsg.ListOffsets: 7, kmsg.Metadata: 12,
 	kmsg.OffsetCommit: 10, kmsg.OffsetFetch: 7, kmsg.FindCoordinator: 3, kmsg.JoinGroup: 7,
 	kmsg.Heartbeat: 4, kmsg.LeaveGroup: 4, kmsg.SyncGroup: 5, kmsg.SASLHandshake: 1, kmsg.SASLAuthenticate: 1,
-	kmsg.DescribeGroups: 5, kmsg.DescribeConfigs: 4,
+	kmsg.DescribeGroups: 5, kmsg.DescribeConfigs: 4, kmsg.OffsetForLeaderEpoch: 4,
 }
 
 // newestByName has the last versions that name topics, for when their ids are unknown.
@@ -185,6 +185,11 @@ func (x *exchange) run(rw io.ReadWriter, s *session) error {
 	version := min(newestVersions[key], s.versions[key])
 	if x.byName {
 		version = min(version, newestByName[key])
+	}
+	if key == kmsg.OffsetForLeaderEpoch && version < 3 {
+		// Before Kafka 2.3 only brokers may ask this, and one that lacks it would hang up.
+		x.response = x.request.ResponseKind()
+		return nil
 	}
 	x.request.SetVersion(version)
 	s.correlation++

@@ -49,6 +49,14 @@ func (p *Partition) Owned() bool { return p.owned() }
 // Advance says that everything below an offset is finished, and may be committed.
 func (p *Partition) Advance(offset int64) { p.position.Store(offset) }
 
+// stamp adds the term to the partition's progress, so that its next reader can tell if the log was cut back.
+func (p *Partition) stamp(progress record.Progress) record.Progress {
+	p.fetcher.mu.Lock()
+	defer p.fetcher.mu.Unlock()
+	progress.Term = p.seen.term
+	return progress
+}
+
 // Drop discards what was fetched ahead, and fetches no more until the next Read.
 func (p *Partition) Drop() {
 	p.active = false
@@ -177,6 +185,10 @@ type fetchState struct {
 	batchBytes  int  // about what its next batch needs
 	failures    int
 	empties     int // replies in a row that said there is more, and brought none of it
+
+	seen         logMark // the furthest that was fetched, or committed
+	askedEpoch   int32   // the leader epoch of the request that it is in
+	trustedEpoch int32   // of the last leader whose log is known to go on from seen
 
 	end        int64 // the offset after the last record that may be read
 	endAt      time.Time

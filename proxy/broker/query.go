@@ -144,7 +144,7 @@ func (c *Cluster) Scan(ctx context.Context, from map[record.TopicPartition]int64
 			abort(fmt.Errorf("topic %s is gone", id.Topic))
 			break
 		}
-		p := f.open(id, t.id, offset, func() bool { return true }, abort)
+		p := f.open(id, t.id, record.Progress{Offset: offset}, func() bool { return true }, abort)
 		readers.Go(func() {
 			defer f.close(p)
 			read(ctx, p)
