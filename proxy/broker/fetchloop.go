@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -87,6 +88,8 @@ func (l *fetchLoop) run() {
 		if pause := max(throttled, l.apply(err)); pause > 0 {
 			pulse.Rest()
 			l.node.waitOut(l.ctx, pause, "consumer_byte_rate")
+		} else if l.role != roleBehind {
+			runtime.Gosched() // on one core, what has just arrived then leaves for the webhook ahead of the next poll
 		}
 	}
 }
