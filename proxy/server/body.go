@@ -53,17 +53,19 @@ func (r *request) readBody(w http.ResponseWriter, in *http.Request) error {
 	return fmt.Errorf("cannot read the body: %w", err)
 }
 
-// fill reads to the end. Size is the number of bytes to expect, or -1.
+// fill reads to the end. Size is the number of bytes to expect, or -1. Room is reserved
+// as they arrive, so that an upload that stalls does not keep others out.
 func (r *request) fill(from io.Reader, size int) error {
-	const firstStep = 4 << 10
-	// One byte more than is wanted lets a read find the end, or the excess.
-	step, room := size+1, 0
+	growth := 4
 	if size < 0 {
-		step = firstStep
+		size, growth = r.settings.MaxBytes, 2 // the last step may go mostly unused
+	} else if err := r.fits(r.pending.Load(), int64(size)); err != nil {
+		return err // before the caller has sent it in vain
 	}
-	for {
+	for room := 0; ; {
 		if len(r.body) == room {
-			step = min(max(step, room), r.settings.MaxBytes+1-room)
+			// One byte more than is wanted lets a read find the end, or the excess.
+			step := nextRoom(room, size+1, growth) - room
 			if err := r.reserve(step); err != nil {
 				return err
 			}
@@ -72,7 +74,7 @@ func (r *request) fill(from io.Reader, size int) error {
 		n, err := from.Read(r.body[len(r.body):room])
 		r.body = r.body[:len(r.body)+n]
 		switch {
-		case len(r.body) > r.settings.MaxBytes:
+		case len(r.body) > size:
 			return r.tooLarge()
 		case errors.Is(err, io.EOF):
 			return nil
@@ -80,6 +82,16 @@ func (r *request) fill(from io.Reader, size int) error {
 			return err
 		}
 	}
+}
+
+// nextRoom returns what follows room on the way to most. The steps are
+// counted back from there, so that the last does not copy nearly all of it.
+func nextRoom(room, most, growth int) int {
+	const least = 4 << 10
+	for most/growth > max(room, least) {
+		most /= growth
+	}
+	return most
 }
 
 func (r *request) tooLarge() error {

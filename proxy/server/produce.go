@@ -257,11 +257,16 @@ func (r *request) keep(data []byte) []byte {
 // since returns what the arena has gained.
 func (r *request) since(start int) []byte { return slices.Clip(r.arena[start:]) }
 
-// reserve counts memory against PRODUCE_BUFFER_BYTES. A request that is alone
-// always passes, so that it is not told to try again in vain.
+// reserve counts memory against PRODUCE_BUFFER_BYTES.
 func (r *request) reserve(size int) error {
 	r.reserved += int64(size)
-	if total := r.pending.Add(int64(size)); total > int64(r.settings.BufferBytes) && total > r.reserved {
+	return r.fits(r.pending.Add(int64(size))-r.reserved, r.reserved)
+}
+
+// fits refuses a request whose bytes are too many beside the others'. One that
+// is alone always passes, so that it is not told to try again in vain.
+func (p *producer) fits(others, own int64) error {
+	if others > 0 && others+own > int64(p.settings.BufferBytes) {
 		return refuse(http.StatusServiceUnavailable, "more than PRODUCE_BUFFER_BYTES is pending; nothing was written")
 	}
 	return nil

@@ -126,6 +126,9 @@ func TestTooMuchPending(t *testing.T) {
 	r.refuses(t, response, 503, "PRODUCE_BUFFER_BYTES")
 	assert.Equal(t, "1", response.Header().Get("Retry-After"))
 	r.refuses(t, r.post("/produce/orders", zipped(large), "Content-Encoding", "gzip"), 503, "PRODUCE_BUFFER_BYTES")
+	unsent := newPost("/produce/orders", iotest.ErrReader(errors.New("it was read")))
+	unsent.ContentLength = int64(len(large))
+	r.refuses(t, r.answer(unsent), 503, "PRODUCE_BUFFER_BYTES")
 	r.refuses(t, r.post("/produce", many), 503, "PRODUCE_BUFFER_BYTES")
 	assert.Len(t, r.stores(t, "/produce/orders", "small"), 1)
 
@@ -133,6 +136,36 @@ func TestTooMuchPending(t *testing.T) {
 	slow.Wait()
 	r.take()
 	assert.Len(t, r.stores(t, "/produce", many), 2000, "a request that is alone passes")
+}
+
+func TestStalledUploadsHoldOnlyWhatHasArrived(t *testing.T) {
+	r := newRig(t, "PRODUCE_BUFFER_BYTES=1MB", "PRODUCE_MAX_BYTES=500KB")
+	large := strings.Repeat("x", 499_999)
+	var uploads sync.WaitGroup
+	var senders []*io.PipeWriter
+	for range 2 {
+		body, sender := io.Pipe()
+		request := newPost("/produce/orders", body)
+		request.ContentLength = int64(len(large))
+		uploads.Go(func() {
+			defer body.Close()
+			assert.Equal(t, http.StatusOK, r.answer(request).Code)
+		})
+		_, err := io.WriteString(sender, large[:10_000]) // returns once it has been read
+		require.NoError(t, err)
+		senders = append(senders, sender)
+	}
+
+	assert.Equal(t, http.StatusOK, r.post("/produce/orders", large).Code)
+
+	for _, sender := range senders {
+		_, _ = io.WriteString(sender, large[10_000:])
+		sender.Close()
+	}
+	uploads.Wait()
+	for _, stored := range r.take() {
+		assert.Len(t, stored.Value, len(large))
+	}
 }
 
 func TestStatusOfAFailedWrite(t *testing.T) {
