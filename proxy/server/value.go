@@ -39,7 +39,7 @@ func (r *request) readValueRequest(in *http.Request) error {
 		return r.readEventBatch(m)
 	case cloudevent.HasPrefixFold(mode, cloudevent.ModePrefix):
 		err = r.event.ReadJSON(bytes.TrimPrefix(r.body, byteOrderMark))
-	case in.Header[cloudevent.HTTPPrefix+"Specversion"] != nil:
+	case hasEventHeaders(in.Header):
 		err = r.event.ReadHTTP(in.Header, contentType, r.body)
 	default:
 		if contentType != "" {
@@ -50,6 +50,13 @@ func (r *request) readValueRequest(in *http.Request) error {
 	// Knative asks for a reply, and takes any body that is not an event for a failure.
 	r.quiet = first(in.Header["Prefer"]) == "reply"
 	return r.addEvent(m, err)
+}
+
+// hasEventHeaders looks for any required attribute, so that an event
+// that lacks one is refused rather than stored without the others.
+func hasEventHeaders(header http.Header) bool {
+	const ce = cloudevent.HTTPPrefix
+	return header[ce+"Specversion"] != nil || header[ce+"Id"] != nil || header[ce+"Source"] != nil || header[ce+"Type"] != nil
 }
 
 // readPlace fills in the key and partition.
