@@ -81,7 +81,7 @@ func (l *loader) findMSKRegion() {
 		_, region := awsScope(host)
 		kafka.SASL.AWSRegion = cmp.Or(kafka.SASL.AWSRegion, region)
 	}
-	kafka.SASL.AWSRegion = cmp.Or(kafka.SASL.AWSRegion, unquote(l.env["AWS_REGION"]))
+	kafka.SASL.AWSRegion = cmp.Or(kafka.SASL.AWSRegion, Unquote(l.env["AWS_REGION"]))
 	if kafka.SASL.AWSRegion == "" && len(kafka.Brokers) > 0 {
 		l.refuse("AWS_REGION", "required with KAFKA_SASL_MECHANISM=aws-msk-iam, since KAFKA_BROKERS does not name the region")
 	}
@@ -166,7 +166,7 @@ func (l *loader) checkAuth(e *Endpoint, u *url.URL) {
 		e.OAuth.Audience = e.Audience
 	case AuthAWS:
 		service, region := awsScope(u.Hostname())
-		e.AWSService, e.AWSRegion = cmp.Or(e.AWSService, service), cmp.Or(e.AWSRegion, region, unquote(l.env["AWS_REGION"]))
+		e.AWSService, e.AWSRegion = cmp.Or(e.AWSService, service), cmp.Or(e.AWSRegion, region, Unquote(l.env["AWS_REGION"]))
 		if e.AWSService == "" {
 			l.require("since the host does not name the service: lambda or execute-api, for example", p+"AWS_SERVICE")
 		}

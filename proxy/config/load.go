@@ -79,7 +79,7 @@ func read(environ []string) *loader {
 func (l *loader) readSetting(s setting) string {
 	name, text, path := s.name, s.tidy(l.env[s.name]), ""
 	if s.hasFile() {
-		path = unquote(l.env[name+"_FILE"])
+		path = Unquote(l.env[name+"_FILE"])
 	}
 	l.given[s.name] = text != "" || path != ""
 	if path != "" {
@@ -113,7 +113,7 @@ func (l *loader) readSetting(s setting) string {
 	if !s.isSecret() {
 		return text
 	}
-	if s.kind == kindPassword && text != unquote(text) {
+	if s.kind == kindPassword && text != Unquote(text) {
 		l.warn("%s has spaces or quotes around it; they count as part of it", name)
 	}
 	secret := NewSecret(text)

@@ -125,6 +125,8 @@ func TestLoginsAreWorkedOut(t *testing.T) {
 	assert.Equal(t, SASLOAuthBearer, kafka.SASL.Mechanism)
 	assert.False(t, kafka.UseTLS)
 
+	mustLoad(t, "WEBHOOK_URL=https://h/hooks/a@b/in:1/c@d")
+	mustLoad(t, "WEBHOOK_URL=http://h:3000/users/@me")
 	webhook := mustLoad(t, "WEBHOOK_URL=https://me:p%40ss@h:8/{topic}?to=a@b").Webhook
 	assert.Equal(t, "https://h:8/{topic}?to=a@b", webhook.URL)
 	assert.Equal(t, "https://h:8/{topic}", ShowURL(webhook.URL))
@@ -171,6 +173,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		"KAFKA_TLS_CA=/etc/ca.pem":                            "a path goes in KAFKA_TLS_CA_FILE",
 		"KAFKA_TLS_CA_FILE=/no/such/file":                     "KAFKA_TLS_CA_FILE: cannot read the file: no such file",
 		"WEBHOOK_URL=hook:8080/in":                            "starts with http://",
+		"WEBHOOK_URL=https://me:/pass@h/in":                   "WEBHOOK_URL: holds an @",
+		"WEBHOOK_URL=https://me:12/pass@h/in":                 "WEBHOOK_URL: holds an @",
+		"WEBHOOK_URL=https://me:p@ss/word@h/in":               "WEBHOOK_URL: holds an @",
 		"WEBHOOK_URL=http://{topic}.example/":                 "WEBHOOK_URL: must be one URL",
 		"WEBHOOK_TOKEN=t|WEBHOOK_AUTH=gcp":                    "WEBHOOK_TOKEN: conflicts with WEBHOOK_AUTH",
 		"WEBHOOK_TOKEN=t|WEBHOOK_URL=http://u:p@h":            "conflicts with the user in WEBHOOK_URL",

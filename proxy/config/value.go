@@ -23,8 +23,8 @@ func trim(text string) string {
 	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
 }
 
-// unquote also drops a pair of quotes, which `docker run --env-file` passes on.
-func unquote(text string) string {
+// Unquote drops the space around a value and a pair of quotes, which `docker run --env-file` passes on.
+func Unquote(text string) string {
 	text = trim(text)
 	for _, quote := range []string{`"`, `'`} {
 		if len(text) > 1 && strings.HasPrefix(text, quote) && strings.Index(text[1:], quote) == len(text)-2 {
@@ -45,11 +45,11 @@ func (s setting) tidy(text string) string {
 	case s.kind == kindSchema && strings.HasPrefix(trim(text), `"`):
 		return trim(text) // "string" is an Avro schema
 	case s.kind == kindPEM:
-		return strings.NewReplacer(`\r`, "", `\n`, "\n").Replace(unquote(text))
+		return strings.NewReplacer(`\r`, "", `\n`, "\n").Replace(Unquote(text))
 	case s.field.Kind() == reflect.Slice:
-		return strings.Join(splitList(unquote(text)), ",")
+		return strings.Join(splitList(Unquote(text)), ",")
 	}
-	return unquote(text)
+	return Unquote(text)
 }
 
 // check returns tidy text in the form that go-envconfig decodes, or says what is wrong with it.
@@ -134,7 +134,7 @@ func checkList(text string, check func(string) (string, error)) (string, error) 
 	var items []string
 	seen := map[string]bool{}
 	for _, item := range splitList(text) {
-		item, err := check(unquote(item))
+		item, err := check(Unquote(item))
 		if err != nil {
 			return "", err
 		}
@@ -179,7 +179,11 @@ func checkBroker(address string) (string, error) {
 	return net.JoinHostPort(host, port), nil
 }
 
-var topicPlaceholder = regexp.MustCompile(`(?i)\{topic\}`)
+var (
+	topicPlaceholder = regexp.MustCompile(`(?i)\{topic\}`)
+	// In https://me:12/ab@host the user would pass for the host, and the password be shown as its path.
+	slashInPassword = regexp.MustCompile(`^\w+://[^/?]*:[^/?]*/[^?]*[^/?]@`)
+)
 
 func checkURL(text string) (string, error) {
 	u, err := url.Parse(text)
@@ -190,6 +194,8 @@ func checkURL(text string) (string, error) {
 		return "", errors.New("holds a #, after which nothing would be sent; write it as %23")
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.Port() != "" && !validPort(u.Port()):
 		return "", errors.New("must be one URL that starts with http:// or https://, with any special character in its password percent-encoded")
+	case slashInPassword.MatchString(text):
+		return "", errors.New("holds an @ after a /; in a password write / as %2F, and in a path write @ as %40")
 	}
 	return u.Scheme + topicPlaceholder.ReplaceAllString(text[len(u.Scheme):], "{topic}"), nil
 }
