@@ -25,19 +25,20 @@ func Dev(ctx context.Context, call Invocation) error {
 	get := func(name string) (value string) {
 		for _, entry := range env {
 			if text, found := strings.CutPrefix(entry, name+"="); found {
-				value = strings.TrimSpace(text)
+				value = config.Unquote(text)
 			}
 		}
 		return value
 	}
+	set := func(name, value string) { env = append(env, name+"="+value) } // the last entry counts
 	fill := func(name, value string) {
 		if get(name) == "" {
-			env = append(slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }), name+"="+value)
+			set(name, value)
 		}
 	}
 
-	fill("PRODUCE_TOPICS", devTopic)
-	topics := strings.FieldsFunc(devTopic+","+get("PRODUCE_TOPICS")+","+get("DEAD_LETTER_TOPIC"), func(r rune) bool { return r == ',' || r == ' ' })
+	set("PRODUCE_TOPICS", devTopic+","+get("PRODUCE_TOPICS")) // or nothing could be sent to be pushed
+	topics := strings.FieldsFunc(get("PRODUCE_TOPICS")+","+get("DEAD_LETTER_TOPIC"), func(r rune) bool { return strings.ContainsRune(", \t\r\n\"'", r) })
 	topics = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(topics))), func(name string) bool { return !config.ValidTopic(name) })
 	kafka, err := devbroker.Start(1, topics...)
 	if err != nil {

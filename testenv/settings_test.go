@@ -31,6 +31,18 @@ func TestSettingsAsAnEnvFileLeavesThemWork(t *testing.T) {
 	assert.Len(t, p.Lines("BATCH_MAX_RECORD ", "BATCH_MAX_RECORDS?"), 1)
 }
 
+func TestDevMakesTheTopicsThatAreNamedAndKeepsDemoOpen(t *testing.T) {
+	t.Parallel()
+	for _, topics := range []string{"receipts", "\"receipts, other\"\r", `"other","receipts"`} {
+		p := testenv.Start(t, testenv.Env{"PRODUCE_TOPICS": topics, "PRODUCE_TOKEN": `""`}, "dev")
+
+		reply := p.Post("/produce", `{"topic":"demo","value":1} {"topic":"receipts","value":2}`)
+
+		assert.Equal(t, http.StatusOK, reply.Status, reply.Body)
+		p.Stop()
+	}
+}
+
 func TestSettingsThatAreWrongAreAllNamedAtTheStart(t *testing.T) {
 	t.Parallel()
 	output, status := testenv.Run(t, testenv.Env{
