@@ -50,7 +50,7 @@ type gate struct {
 
 // ticket is a worker's place in the queue. The gate's lock guards its fields.
 type ticket struct {
-	setbacks int // how often its best request has failed
+	setbacks int // how often its best request has failed; the lowest gets the probe
 	records  int
 	failing  bool // its last reply was neither accepted nor rejected
 	queued   bool
@@ -63,6 +63,7 @@ type permit struct {
 	done   func(error) // nil for a request that goes past an open breaker
 	probe  bool
 	cuts   int
+	cost   time.Duration // under RATE_LIMIT
 }
 
 func newGate(settings config.Delivery, troubles *monitor.Troubles) *gate {
@@ -131,7 +132,9 @@ func (g *gate) release(p permit, reply *Reply, news bool) (counted bool) {
 	g.inFlight--
 	verdict := errNoNews
 	switch {
-	case reply == nil || reply.Local:
+	case reply == nil:
+		g.rateAt = g.rateAt.Add(-p.cost) // or partitions that must first fetch again would use the rate up
+	case reply.Local:
 	case reply.Class == Accepted || reply.Class == Rejected:
 		verdict = nil
 		g.limit = min(g.limit+1/g.limit, float64(g.settings.Concurrency))
@@ -179,7 +182,8 @@ func (g *gate) grant() {
 			if earliest := time.Now().Add(-rateSlack); g.rateAt.Before(earliest) {
 				g.rateAt = earliest
 			}
-			g.rateAt = g.rateAt.Add(time.Duration(float64(t.records) / g.settings.RateLimit * float64(time.Second)))
+			p.cost = time.Duration(float64(t.records) / g.settings.RateLimit * float64(time.Second))
+			g.rateAt = g.rateAt.Add(p.cost)
 		}
 		t.queued, p.ticket, p.cuts = false, t, g.cuts
 		t.granted <- p

@@ -360,6 +360,31 @@ func TestAPartitionBehindTheBreakerGivesBackItsMemoryAndStillProbes(t *testing.T
 	}
 }
 
+func TestManyPartitionsWithoutTheirRecordsDoNotPutOffTheRecovery(t *testing.T) {
+	for name, c := range map[string]struct {
+		rateLimit string
+		refetch   time.Duration
+	}{"slow fetches": {"", 1500 * time.Millisecond}, "a rate limit": {"200", time.Millisecond}} {
+		bubble(t, name, func(t *testing.T) {
+			mended := time.Now().Add(2 * time.Second)
+			r := startRig(t, defaults(t, "BREAKER_FAILURES=1", "RATE_LIMIT="+c.rateLimit), 300, numbered(100), func(Request) Reply {
+				if time.Now().Before(mended) {
+					return Reply{Class: Unavailable}
+				}
+				return answer(200)
+			})
+			for _, log := range r.logs {
+				log.change(func() { log.crowded, log.refetch = true, c.refetch })
+			}
+
+			time.Sleep(time.Until(mended) + 10*time.Second)
+
+			requests, _ := r.seen()
+			assert.Greater(t, len(slices.DeleteFunc(requests, func(s sent) bool { return s.class != Accepted })), 10)
+		})
+	}
+}
+
 func TestAnEndlessRunOfSkippedRecordsIsCommittedAndCanBeStopped(t *testing.T) {
 	stop, stopNow := context.WithCancel(t.Context())
 	log := &endlessTombstones{fakeLog: newFakeLog(nil, 0)}

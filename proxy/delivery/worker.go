@@ -182,8 +182,12 @@ func (w *worker) step() (started bool) {
 		return false
 	}
 	if w.permit.ticket == nil {
+		setbacks := leastFailed.setbacks
+		if w.misses > 0 {
+			setbacks = -w.misses // it keeps its turn, or every partition would miss a probe before one was sent
+		}
 		var granted bool
-		if w.permit, granted = w.gate.ask(&w.ticket, leastFailed.setbacks, len(first.entries)); !granted {
+		if w.permit, granted = w.gate.ask(&w.ticket, setbacks, len(first.entries)); !granted {
 			w.lieDormant()
 			return false
 		}
