@@ -37,6 +37,27 @@ func TestOlderProtocolVersions(t *testing.T) {
 	}
 }
 
+func TestABrokerThatChangesItsAddressLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	const moving = 1
+	s := sceneOn(t, testenv.StartEmbedded(t, 2), 1)
+	p := s.start(s.kafka.ProduceEnv(s.topic), testenv.Env{"KAFKA_METADATA_MAX_AGE": "100ms"}).AwaitReady()
+	var goroutines float64
+	for round := range 7 {
+		require.NoError(t, s.kafka.Fake.RemoveNode(moving))
+		_, _, err := s.kafka.Fake.AddNode(moving, testenv.FreePort())
+		require.NoError(t, err)
+		require.NoError(t, s.kafka.Fake.MoveTopicPartition(s.topic, 0, moving))
+		require.Equal(t, http.StatusOK, p.Post("/produce", `{"value":"a"}`).Status)
+		s.hook.AwaitAccepted(round + 1)
+		if round == 0 {
+			goroutines = p.Metric("go_goroutines")
+		}
+	}
+
+	p.Await("no more goroutines than before", func() bool { return p.Metric("go_goroutines") <= goroutines+15 })
+}
+
 func TestTheSmallestLimitsStillDeliver(t *testing.T) {
 	t.Parallel()
 	for _, ordering := range []string{"partition", "key"} {

@@ -297,19 +297,15 @@ func (c *Cluster) newLayout(response *kmsg.MetadataResponse) *layout {
 	return l
 }
 
-// node returns the one node for a broker, replacing it if its address has changed.
+// node returns the one node for a broker, which follows it to a new address.
 func (c *Cluster) node(id int32, host string, port int32) *node {
 	addr := net.JoinHostPort(host, strconv.Itoa(int(port)))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old := c.nodes[id]; old != nil {
-		if old.addr.String() == addr {
-			return old
-		}
-		old.recovered()
-		old.transport.CloseIdleConnections()
+	if c.nodes[id] == nil {
+		c.nodes[id] = c.newNode(id, addr)
 	}
-	c.nodes[id] = c.newNode(id, addr)
+	c.nodes[id].moveTo(addr)
 	return c.nodes[id]
 }
 

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"time"
@@ -70,7 +71,7 @@ type fetchAnswer struct {
 }
 
 func (l *fetchLoop) run() {
-	pulse := l.cluster.monitor.Watchdog.Watch("fetch from " + l.node.String())
+	pulse := l.cluster.monitor.Watchdog.Watch(fmt.Sprint("fetch from broker ", l.node.id))
 	defer pulse.Close()
 	l.names = map[[16]byte]string{}
 	for l.ctx.Err() == nil {

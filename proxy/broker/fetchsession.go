@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -48,12 +47,8 @@ func (s *fetchSession) describe(request *kmsg.FetchRequest, asks []fetchAsk) {
 		wanted := kmsg.NewFetchRequestTopicPartition()
 		wanted.Partition, wanted.FetchOffset = p.Partition, ask.offset
 		wanted.PartitionMaxBytes, wanted.CurrentLeaderEpoch = ask.maxBytes, ask.leaderEpoch
-		at := slices.IndexFunc(request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.Topic == p.Topic })
-		if at < 0 {
-			at = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: p.Topic, TopicID: p.topicID})
-		}
-		request.Topics[at].Partitions = append(request.Topics[at].Partitions, wanted)
+		t := findOrAdd(&request.Topics, func(t kmsg.FetchRequestTopic) bool { return t.Topic == p.Topic }, kmsg.FetchRequestTopic{Topic: p.Topic, TopicID: p.topicID})
+		t.Partitions = append(t.Partitions, wanted)
 	}
 	if s == nil || len(s.known) == len(asks) {
 		return

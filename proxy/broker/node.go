@@ -11,6 +11,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,19 +49,21 @@ var (
 	errAbandoned = errors.New("the request was abandoned")
 )
 
-// node is one broker, or one address of KAFKA_BROKERS.
+// node is one broker, wherever it listens now, or one address of KAFKA_BROKERS.
 type node struct {
 	cluster   *Cluster
 	id        int32 // -1 for an address of KAFKA_BROKERS
-	addr      net.Addr
+	addr      atomic.Pointer[net.Addr]
 	transport *kafka.Transport
-	troubled  atomic.Bool // its last request failed
+
+	mu       sync.Mutex  // keeps troubled and addr in step with the trouble that names them
+	troubled atomic.Bool // its last request failed
 }
 
 func (c *Cluster) newNode(id int32, addr string) *node {
 	// A Transport for each address leaves routing to us: its own follows
 	// metadata that no error refreshes, and is seconds late after a leader moves.
-	return &node{cluster: c, id: id, addr: kafka.TCP(addr), transport: &kafka.Transport{
+	n := &node{cluster: c, id: id, transport: &kafka.Transport{
 		Dial:           c.dialer.dial,
 		DialTimeout:    2 * requestTimeout,
 		IdleTimeout:    idleTimeout,
@@ -68,13 +71,28 @@ func (c *Cluster) newNode(id int32, addr string) *node {
 		MetadataTopics: []string{},
 		ClientID:       c.settings.ClientID,
 	}}
+	n.addr.Store(new(kafka.TCP(addr)))
+	return n
+}
+
+func (n *node) address() net.Addr { return *n.addr.Load() }
+
+// moveTo has later requests go to an address.
+func (n *node) moveTo(addr string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.address().String() != addr {
+		n.clearTrouble()
+		n.addr.Store(new(kafka.TCP(addr)))
+		n.transport.CloseIdleConnections()
+	}
 }
 
 func (n *node) String() string {
 	if n.id < 0 {
-		return n.addr.String()
+		return n.address().String()
 	}
-	return fmt.Sprintf("broker %d at %s", n.id, n.addr)
+	return fmt.Sprintf("broker %d at %s", n.id, n.address())
 }
 
 // call makes a request that the broker answers at once.
@@ -89,10 +107,11 @@ func (n *node) do(ctx context.Context, x *exchange, timeout time.Duration) (kmsg
 	began := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := n.transport.RoundTrip(bounded, n.addr, x)
+	addr := n.address()
+	_, err := n.transport.RoundTrip(bounded, addr, x)
 	for errors.Is(err, errRetired) {
 		// Nothing was written, and the Transport has dropped that connection.
-		_, err = n.transport.RoundTrip(bounded, n.addr, x)
+		_, err = n.transport.RoundTrip(bounded, addr, x)
 	}
 	x.state.CompareAndSwap(unsent, abandoned)
 	if log := n.cluster.monitor.Log; log.Enabled(ctx, slog.LevelDebug) {
@@ -103,7 +122,7 @@ func (n *node) do(ctx context.Context, x *exchange, timeout time.Duration) (kmsg
 		return x.response, nil
 	}
 	if deadline, ok := ctx.Deadline(); ctx.Err() == nil && (!ok || time.Until(deadline) > 0) {
-		n.failed(err)
+		n.failed(addr, err)
 	}
 	return nil, err
 }
@@ -123,10 +142,12 @@ func (n *node) ping(ctx context.Context) error {
 	return err
 }
 
-func (n *node) failed(err error) {
+func (n *node) failed(addr net.Addr, err error) {
 	// Whatever broke this connection has likely broken the idle ones.
 	n.transport.CloseIdleConnections()
-	if n.id < 0 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.id < 0 || addr != n.address() {
 		return
 	}
 	// One broken connection is routine, but one timeout has already held things up.
@@ -141,7 +162,14 @@ func (n *node) failed(err error) {
 
 func (n *node) recovered() {
 	if n.troubled.Load() {
-		n.troubled.Store(false)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.clearTrouble()
+	}
+}
+
+func (n *node) clearTrouble() {
+	if n.troubled.Swap(false) {
 		n.cluster.monitor.Troubles.Clear(monitor.AreaKafka, n.String())
 	}
 }

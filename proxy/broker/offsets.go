@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,6 +38,15 @@ func byTopic(ids []record.TopicPartition) map[string][]int32 {
 		topics[id.Topic] = append(topics[id.Topic], id.Partition)
 	}
 	return topics
+}
+
+// findOrAdd returns the entry of a request's list that matches, adding fresh if none does.
+func findOrAdd[Entry any](list *[]Entry, matches func(Entry) bool, fresh Entry) *Entry {
+	at := slices.IndexFunc(*list, matches)
+	if at < 0 {
+		at, *list = len(*list), append(*list, fresh)
+	}
+	return &(*list)[at]
 }
 
 // partitionsOf lists a topic's partitions.

@@ -46,7 +46,7 @@ type load struct {
 var errNoReply = errors.New("no reply")
 
 func (s *sender) run() {
-	pulse := s.cluster.monitor.Watchdog.Watch("write to " + s.node.String())
+	pulse := s.cluster.monitor.Watchdog.Watch(fmt.Sprint("write to broker ", s.node.id))
 	defer pulse.Close()
 	for {
 		pulse.Rest()
@@ -154,13 +154,9 @@ func (s *sender) send() (wasSent bool, throttled time.Duration) {
 		}
 		start := len(s.batches)
 		s.batches = appendBatch(s.batches, &l.header)
-		at := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == l.box.id.Topic })
-		if at < 0 {
-			at = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: l.box.id.Topic, Partitions: make([]kmsg.ProduceRequestTopicPartition, 0, len(s.loads)-i)})
-		}
-		request.Topics[at].Partitions = append(request.Topics[at].Partitions,
-			kmsg.ProduceRequestTopicPartition{Partition: l.box.id.Partition, Records: s.batches[start:]})
+		id := l.box.id
+		t := findOrAdd(&request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == id.Topic }, kmsg.ProduceRequestTopic{Topic: id.Topic})
+		t.Partitions = append(slices.Grow(t.Partitions, len(s.loads)-i), kmsg.ProduceRequestTopicPartition{Partition: id.Partition, Records: s.batches[start:]})
 	}
 
 	x := &exchange{request: request}
