@@ -10,7 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kafkapush/testenv"
 )
@@ -75,6 +78,35 @@ func TestStartLatestAppliesOnlyOnce(t *testing.T) {
 
 	s.awaitDrained()
 	assert.ElementsMatch(t, []string{"while stopped", "in a partition added while stopped", "in a partition added while running"}, s.acceptedValues())
+}
+
+// A transaction that holds a commit open, or a withdrawn permission, gives an error for only some partitions.
+func TestACommitThatCannotBeReadHoldsUpOnlyWhatDependsOnIt(t *testing.T) {
+	t.Parallel()
+	for start, flowsMeanwhile := range map[string]bool{"earliest": true, "latest": false} {
+		t.Run(start, func(t *testing.T) {
+			t.Parallel()
+			s := sceneOn(t, testenv.StartEmbedded(t, 1), 2)
+			other := s.kafka.Topic(1)
+			s.fill(3)
+			require.NoError(t, s.kafka.Admin.CommitAllOffsets(t.Context(), s.group, kadm.Offsets{s.topic: {1: {Topic: s.topic, Partition: 1, At: 1, LeaderEpoch: -1}}}))
+			fault := s.kafka.Fake.Fault(kfake.Fault{
+				Keys: []kmsg.Key{kmsg.OffsetFetch}, Topic: s.topic, Partitions: []int32{1}, Err: kerr.UnstableOffsetCommit, Count: -1,
+				When: func(request kmsg.Request) bool { return request.(*kmsg.OffsetFetchRequest).RequireStable },
+			})
+
+			s.start(testenv.Env{"KAFKA_TOPICS": s.topic + "," + other, "KAFKA_START": start})
+
+			testenv.Eventually(t, "the other topic's start", func() bool { return len(s.kafka.Committed(s.group, other)) > 0 })
+			if flowsMeanwhile {
+				s.awaitCommitted(0, 3)
+			}
+			fault.Remove()
+			s.awaitDrained()
+			assert.Equal(t, []int64{0, 1, 2}, s.accepted(0), "the group has a commit on the topic, so KAFKA_START does not apply")
+			assert.Equal(t, []int64{1, 2}, s.accepted(1))
+		})
+	}
 }
 
 func TestPatternFollowsWholeNamesAsTopicsAppear(t *testing.T) {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -73,25 +74,27 @@ func ask[Response kmsg.Response](ctx context.Context, c *coordinator, x *exchang
 }
 
 // committed returns the group's commits for some partitions, or with none for all; those without one are left out.
-func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition) (map[record.TopicPartition]record.Progress, error) {
+// With an error, that holds only for the partitions in answered.
+func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition) (commits map[record.TopicPartition]record.Progress, answered map[record.TopicPartition]bool, err error) {
 	request := kmsg.NewPtrOffsetFetchRequest()
 	request.Group, request.RequireStable = c.group, true
 	for name, partitions := range byTopic(ids) {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: name, Partitions: partitions})
 	}
-	commits := map[record.TopicPartition]record.Progress{}
-	_, err := ask(ctx, c, &exchange{request: request}, requestTimeout, func(response *kmsg.OffsetFetchResponse) int16 {
+	commits, answered = map[record.TopicPartition]record.Progress{}, map[record.TopicPartition]bool{}
+	_, err = ask(ctx, c, &exchange{request: request}, requestTimeout, func(response *kmsg.OffsetFetchResponse) int16 {
 		code := response.ErrorCode
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {
-				if p.ErrorCode != 0 {
-					code = p.ErrorCode
+				id := record.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+				if answered[id] = response.ErrorCode == 0 && p.ErrorCode == 0; !answered[id] {
+					code = cmp.Or(code, p.ErrorCode)
 				} else if p.Offset >= 0 {
 					progress := record.Progress{Offset: p.Offset, Term: record.TermOf(p.LeaderEpoch)}
 					if p.Metadata != nil {
 						progress.Ahead = decodeAhead(p.Offset, *p.Metadata)
 					}
-					commits[record.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = progress
+					commits[id] = progress
 				}
 			}
 		}
@@ -100,7 +103,7 @@ func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition
 	if errors.Is(err, kerr.GroupIDNotFound) {
 		err = nil
 	}
-	return commits, err
+	return commits, answered, err
 }
 
 // offsetCommit is what is to be committed for one partition.

@@ -95,7 +95,7 @@ func (g *Group) Describe(ctx context.Context) (Membership, error) {
 // Commits returns all of the group's commits, on any topic.
 func (g *Group) Commits(ctx context.Context) (commits map[record.TopicPartition]record.Progress, err error) {
 	err = g.query(ctx, func() (err error) {
-		commits, err = g.coordinator.committed(ctx, nil)
+		commits, _, err = g.coordinator.committed(ctx, nil)
 		return err
 	})
 	return commits, err

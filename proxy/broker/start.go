@@ -29,7 +29,7 @@ func (c *Consumer) noteFirstTopics(ctx context.Context) {
 		}
 	}
 	for retry := (retrier{cluster: c.cluster, subject: "reading the group's offsets"}); len(matched) > 0; {
-		commits, err := c.coordinator.committed(ctx, matched)
+		commits, _, err := c.coordinator.committed(ctx, matched)
 		if delay := retry.note(ctx, err); err != nil && sleep(ctx, delay) {
 			continue
 		}
@@ -91,13 +91,18 @@ func (c *Consumer) locateAll(ctx context.Context, beat func()) error {
 			asked = append(asked, slices.DeleteFunc(layout.partitionsOf(name), func(id record.TopicPartition) bool { return originals[id] != nil })...)
 		}
 	}
-	commits, failure := c.coordinator.committed(ctx, asked)
+	commits, answered, failure := c.coordinator.committed(ctx, asked)
+	known := byTopic(slices.Collect(maps.Keys(commits)))
 	if failure != nil {
-		return failure
+		unread := byTopic(slices.DeleteFunc(asked, func(id record.TopicPartition) bool { return answered[id] }))
+		maps.DeleteFunc(wanted, func(id record.TopicPartition, _ holding) bool {
+			// A commit that cannot be read may be its topic's only one.
+			_, early := atStart[id.Topic]
+			return !answered[id] || early && known[id.Topic] == nil && unread[id.Topic] != nil
+		})
 	}
 
-	known := byTopic(slices.Collect(maps.Keys(commits)))
-	for name, partitions := range byTopic(ids) {
+	for name, partitions := range byTopic(slices.Collect(maps.Keys(wanted))) {
 		if _, early := atStart[name]; known[name] != nil || !early {
 			continue
 		}
