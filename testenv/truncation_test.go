@@ -79,6 +79,26 @@ func TestRecordsThatReplaceLostOnesAfterAnUncleanElectionArrive(t *testing.T) {
 	}
 }
 
+// The commit is one that an instance made before offsets 5 to 9 were lost.
+func TestACommitFromALogThatWasCutBackMovesToWhereTheLogsPart(t *testing.T) {
+	t.Parallel()
+	s := sceneOn(t, testenv.StartEmbedded(t, 1), 1)
+	added := named("added", 8)
+	s.write(0, named("kept", 5)...)
+	s.kafka.Fake.ShufflePartitionLeaders()
+	s.write(0, added...)
+	require.NoError(t, s.kafka.Admin.CommitAllOffsets(t.Context(), s.group, kadm.Offsets{s.topic: {0: {Topic: s.topic, At: 10, LeaderEpoch: 0}}}))
+
+	p := s.start()
+
+	s.awaitCommitted(0, 13)
+	assert.Equal(t, added, s.acceptedValues())
+	p.AwaitLine("unclean leader election", `"lost_from":5`)
+	commits, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, commits[s.topic][0].LeaderEpoch)
+}
+
 func TestCleanElectionsRepeatNothing(t *testing.T) {
 	t.Parallel()
 	for name, versions := range map[string]*kversion.Versions{"Kafka 2.1": kversion.V2_1_0(), "the newest": kversion.Stable()} {
