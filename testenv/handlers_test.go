@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,21 +48,28 @@ func TestSampleHandlersTurnOrdersIntoReceipts(t *testing.T) {
 			reply := p.Post("/produce", `[
 				{"topic":"`+orders+`","key":"c-7","value":{"total":12.50}},
 				{"topic":"`+orders+`","key":"c-8","value":"no order"},
-				{"topic":"`+orders+`","value":{"total":3}}]`)
+				{"topic":"`+orders+`","value":{"total":3}},
+				{"topic":"`+orders+`","value":{"total":1e999}},
+				{"topic":"`+orders+`","key_base64":"/wE=","value":{"total":4}}]`)
 			require.Equal(t, http.StatusOK, reply.Status, reply.Body)
 			// Until the receipts have a topic, the handler must report an outage and so cost no order.
 			handler.AwaitLine("/produce", "404")
-			kafka.CreateTopic(receipts, 1)
+			kafka.CreateTopic(receipts, 1, "max.message.bytes=1000")
+			kafka.AwaitDrained(env["KAFKA_GROUP"], orders)
+			// A receipt that can never be stored must cost its order, and not hold the partition.
+			reply = p.Post("/produce", `{"topic":"`+orders+`","key":"`+strings.Repeat("k", 2000)+`","value":{"total":5}}`)
+			require.Equal(t, http.StatusOK, reply.Status, reply.Body)
 			kafka.AwaitDrained(env["KAFKA_GROUP"], orders)
 
 			written := kafka.Read(receipts)
-			require.Len(t, written, 2)
+			require.Len(t, written, 3)
 			assert.Equal(t, "c-7", string(written[0].Key))
 			assert.JSONEq(t, `{"order":"`+orders+`:0:0","paid":12.5}`, string(written[0].Value))
 			assert.Nil(t, written[1].Key)
 			assert.JSONEq(t, `{"order":"`+orders+`:0:2","paid":3}`, string(written[1].Value))
+			assert.Equal(t, "\xff\x01", string(written[2].Key))
 			letters := kafka.Read(dead)
-			require.Len(t, letters, 1)
+			require.Len(t, letters, 3)
 			assert.Equal(t, "no order", string(letters[0].Value))
 			assert.Equal(t, "422", testenv.Header(letters[0], "kafkapush-status"))
 		})

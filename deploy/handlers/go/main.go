@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -24,19 +25,27 @@ var (
 	receiptTopic = cmp.Or(os.Getenv("RECEIPT_TOPIC"), "receipts")
 )
 
+// key is a record's key, which is text, other bytes or null.
+type key struct {
+	Text  *string `json:"key,omitempty"`
+	Bytes []byte  `json:"key_base64,omitempty"`
+}
+
+var errRefused = errors.New("a receipt cannot be stored")
+
 type order struct {
-	Topic     string  `json:"topic"`
-	Partition int32   `json:"partition"`
-	Offset    int64   `json:"offset"`
-	Key       *string `json:"key"`
-	Value     struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	key
+	Value struct {
 		Total *float64 `json:"total"`
 	} `json:"value"`
 }
 
 type receipt struct {
-	Topic string  `json:"topic"`
-	Key   *string `json:"key"`
+	Topic string `json:"topic"`
+	key
 	Value struct {
 		// Order names the record. A record can arrive twice, and this lets readers drop the repeat.
 		Order string  `json:"order"`
@@ -58,7 +67,10 @@ func handle(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		return
 	}
-	if err := produce(r.Context(), receipts); err != nil {
+	if err := produce(r.Context(), receipts); errors.Is(err, errRefused) {
+		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+		return
+	} else if err != nil {
 		// 503 blames no record: kafkapush sends the batch again until it works.
 		log.Println(err)
 		http.Error(w, "cannot write receipts", http.StatusServiceUnavailable)
@@ -81,7 +93,7 @@ func receiptsFor(body io.Reader) ([]receipt, error) {
 		if o.Value.Total == nil {
 			return nil, fmt.Errorf("the order at offset %d has no total", o.Offset)
 		}
-		receipts[i] = receipt{Topic: receiptTopic, Key: o.Key}
+		receipts[i] = receipt{Topic: receiptTopic, key: o.key}
 		receipts[i].Value.Order = fmt.Sprintf("%s:%d:%d", o.Topic, o.Partition, o.Offset)
 		receipts[i].Value.Paid = *o.Value.Total
 	}
@@ -104,8 +116,11 @@ func produce(ctx context.Context, receipts []receipt) error {
 	}
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
-	if reply.StatusCode != http.StatusOK {
-		return fmt.Errorf("/produce answered %d: %s", reply.StatusCode, text)
+	switch reply.StatusCode {
+	case http.StatusOK:
+		return err
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
+		return fmt.Errorf("%w: %s", errRefused, text)
 	}
-	return err
+	return fmt.Errorf("/produce answered %d: %s", reply.StatusCode, text)
 }

@@ -13,13 +13,14 @@ const {
   RECEIPT_TOPIC = "receipts",
 } = process.env;
 
-function receiptFor({ topic, partition, offset, key, value }) {
-  if (typeof value?.total !== "number") {
+function receiptFor({ topic, partition, offset, key, key_base64, value }) {
+  if (!Number.isFinite(value?.total)) {
     throw new Error(`the order at offset ${offset} has no total`);
   }
   // A record can arrive twice. Naming it lets readers drop the repeat.
   const order = `${topic}:${partition}:${offset}`;
-  return { topic: RECEIPT_TOPIC, key, value: { order, paid: value.total } };
+  // A key that is not text comes as key_base64. JSON leaves out the one that is undefined.
+  return { topic: RECEIPT_TOPIC, key, key_base64, value: { order, paid: value.total } };
 }
 
 async function produce(receipts) {
@@ -29,7 +30,7 @@ async function produce(receipts) {
     body: JSON.stringify(receipts),
   });
   const text = await reply.text();
-  if (!reply.ok) throw new Error(`/produce answered ${reply.status}: ${text}`);
+  if (!reply.ok) throw new Error(`/produce answered ${reply.status}: ${text}`, { cause: reply.status });
 }
 
 async function handle(request, response) {
@@ -43,6 +44,8 @@ async function handle(request, response) {
   try {
     await produce(receipts);
   } catch (error) {
+    // A receipt that /produce refuses would be refused for ever.
+    if ([400, 413].includes(error.cause)) return response.writeHead(422).end(error.message);
     // 503 blames no record: kafkapush sends the batch again until it works.
     console.error(error.message);
     return response.writeHead(503).end("cannot write receipts");

@@ -21,9 +21,10 @@ def receipt_for(record):
         raise ValueError(f"the order at offset {record['offset']} has no total")
     # A record can arrive twice. Naming it lets readers drop the repeat.
     name = "{topic}:{partition}:{offset}".format(**record)
+    key = "key" if "key" in record else "key_base64"  # for a key that is not text
     return {
         "topic": RECEIPT_TOPIC,
-        "key": record.get("key"),
+        key: record[key],
         "value": {"order": name, "paid": order["total"]},
     }
 
@@ -35,7 +36,8 @@ def produce(receipts):
         with urlopen(request, timeout=10) as reply:
             reply.read()
     except HTTPError as reply:  # any status but 2xx; the body names the cause
-        raise OSError(f"answered {reply.code}: {reply.read().decode()}") from None
+        fault = ValueError if reply.code in (400, 413) else OSError  # a receipt's, or not
+        raise fault(f"/produce answered {reply.code}: {reply.read().decode()}") from None
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,14 +47,13 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         try:
             receipts = [receipt_for(record) for record in json.loads(body)["records"]]
+            produce(receipts)
         except ValueError as error:
             # 422 blames the data: kafkapush finds the bad record and delivers the rest.
             return self.reply(422, str(error))
-        try:
-            produce(receipts)
         except OSError as error:
             # 503 blames no record: kafkapush sends the batch again until it works.
-            print("/produce:", error, flush=True)
+            print("cannot write receipts:", error, flush=True)
             return self.reply(503, "cannot write receipts")
         # 2xx lets kafkapush commit, so it comes only after the receipts are stored.
         print("receipts written:", len(receipts), flush=True)
