@@ -137,9 +137,12 @@ func (c *call) readBinaryEvent(r *record.Record, contentType []byte) bool {
 
 // describeRecord sets the attributes for a record that is not an event itself.
 func (c *call) describeRecord(r *record.Record, contentType []byte) error {
-	key, err := c.decodeKey(r)
-	if err != nil {
-		return err
+	var key field
+	if len(r.Key) > 0 { // to Knative an empty key is none, whatever its type
+		var err error
+		if key, err = c.decodeKey(r); err != nil {
+			return err
+		}
 	}
 	e, text := &c.event, c.scratch
 	e.Reset()

@@ -46,6 +46,11 @@ func TestEventKeyTypes(t *testing.T) {
 	}
 }
 
+func TestEventOfAnEmptyKeyHasNoKeyUnderAnyCodec(t *testing.T) {
+	got := newRig(t, "WEBHOOK_FORMAT=cloudevents", "KEY_CODEC=int").deliver(t, record.Record{Key: []byte{}})
+	assert.NotContains(t, got.Header, "Ce-Key")
+}
+
 const structuredEvent = `{"specversion":"1.0","id":"e1","source":"/shop","type":"sold","time":"2026-01-02T03:04:05+01:00","count":7,"subject":null,`
 
 func structured(rest string) record.Record {
