@@ -2,7 +2,6 @@ package codec
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -117,32 +116,6 @@ func (c *avroCompiler) compileAll(schemas []string) (t *avroType, err error) {
 	return t, nil
 }
 
-func withoutDefaults(schema string) string {
-	var root any
-	decoder := json.NewDecoder(strings.NewReader(schema))
-	decoder.UseNumber()
-	if !json.Valid([]byte(schema)) || decoder.Decode(&root) != nil {
-		return schema
-	}
-	var drop func(any)
-	drop = func(v any) {
-		switch v := v.(type) {
-		case map[string]any:
-			delete(v, "default")
-			for _, member := range v {
-				drop(member)
-			}
-		case []any:
-			for _, element := range v {
-				drop(element)
-			}
-		}
-	}
-	drop(root)
-	text, _ := json.Marshal(root) // it came from JSON
-	return string(text)
-}
-
 func (c *avroCompiler) compile(n *avro.SchemaNode, namespace string) (t *avroType, err error) {
 	kind, builtIn := avroKinds[n.Type]
 	isNamed := kind == avroRecord || kind == avroEnum || n.Type == "fixed"
@@ -161,7 +134,7 @@ func (c *avroCompiler) compile(n *avro.SchemaNode, namespace string) (t *avroTyp
 			return known, nil
 		}
 		c.named[t.name], t.index = t, map[string]int{}
-		namespace = t.name[:max(0, strings.LastIndexByte(t.name, '.'))]
+		namespace = namespaceOf(t.name)
 	}
 	switch kind {
 	case avroRecord:
@@ -191,6 +164,8 @@ func fullName(namespace, name string) string {
 	}
 	return namespace + "." + name
 }
+
+func namespaceOf(name string) string { return name[:max(0, strings.LastIndexByte(name, '.'))] }
 
 // applyLogicalType ignores one that is unknown or on the wrong type, as the specification says.
 func (t *avroType) applyLogicalType(n *avro.SchemaNode) {

@@ -18,7 +18,7 @@ func (t *avroType) encode(dst, value []byte) ([]byte, error) {
 		return nil, err
 	}
 	defer parsed.release()
-	e := avroEncoder{tree: parsed, steps: 1<<16 + 64*len(value)}
+	e := avroEncoder{tree: parsed, steps: 1<<16 + 64*len(value), defaults: 1<<20 + 8*len(value)}
 	return e.value(dst, t, 0)
 }
 
@@ -27,9 +27,14 @@ type avroEncoder struct {
 	// steps is the work that is left. Trying a union's branches in turn could
 	// otherwise take time that doubles with each level of nesting.
 	steps int
+	// defaults is how many more bytes may be written for fields that are left out.
+	defaults int
 }
 
-var errAmbiguous = errors.New("too many branches of nested unions had to be tried")
+var (
+	errAmbiguous     = errors.New("too many branches of nested unions had to be tried")
+	errLargeDefaults = errors.New("its defaults would be out of all proportion to its size")
+)
 
 // avroTakes has the kinds of JSON value that each kind of type takes; see tree.kind.
 var avroTakes = [...]string{
@@ -186,7 +191,7 @@ func (e *avroEncoder) union(dst []byte, t *avroType, n int32) ([]byte, error) {
 		}
 		before := e.steps
 		out, err := e.value(appendAvroLong(dst, i), branch, n)
-		if err == nil || e.steps < 0 {
+		if err == nil || e.steps < 0 || e.defaults < 0 {
 			return out, err
 		}
 		if before-e.steps > furthest {
@@ -247,6 +252,9 @@ func (e *avroEncoder) record(dst []byte, t *avroType, n int32) (_ []byte, err er
 				return nil, inField(field.name, err)
 			}
 		case field.fallback != nil:
+			if e.defaults -= len(field.fallback); e.defaults < 0 {
+				return nil, errLargeDefaults
+			}
 			dst = append(dst, field.fallback...)
 		default:
 			return nil, inField(field.name, errors.New("missing, and it has no valid default"))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,17 +25,15 @@ const maxValidatedValues = 250_000
 // against it, as with Confluent's deserializers, so it is compiled on first need.
 type jsonSchemaFormat struct {
 	jsonFormat
-	schema func() (*jsonschema.Schema, error)
+	validators chan func() (*validator, error) // one for each core
 }
 
-// newJSONSchema takes documents of which the last is the main one.
 func newJSONSchema(documents []document) jsonSchemaFormat {
-	return jsonSchemaFormat{schema: sync.OnceValues(func() (*jsonschema.Schema, error) {
-		compiler := jsonschema.NewCompiler()
-		compiler.DefaultDraft(jsonschema.Draft7)
-		compiler.UseLoader(referenceLoader(documents)) // in place of one that reads local files
-		return compiler.Compile("registry:///" + documents[len(documents)-1].name)
-	})}
+	validators := make(chan func() (*validator, error), runtime.GOMAXPROCS(0))
+	for range cap(validators) {
+		validators <- sync.OnceValues(func() (*validator, error) { return newValidator(documents) })
+	}
+	return jsonSchemaFormat{validators: validators}
 }
 
 // referenceLoader finds a $ref among a schema's references, and nowhere else.
@@ -59,7 +58,9 @@ func (l referenceLoader) Load(location string) (any, error) {
 }
 
 func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
-	schema, err := f.schema()
+	compiled := <-f.validators
+	defer func() { f.validators <- compiled }()
+	schema, err := compiled()
 	if err != nil {
 		return nil, fmt.Errorf("the JSON Schema cannot be used: %w", err)
 	}
@@ -71,24 +72,22 @@ func (f jsonSchemaFormat) encode(dst, value []byte) ([]byte, error) {
 	if len(parsed.nodes) > maxValidatedValues {
 		return nil, fmt.Errorf("more than %d JSON names and values in one record", maxValidatedValues)
 	}
-	instance, err := parsed.instance(0)
+	instance, err := parsed.instance(0, string(value))
 	if err == nil {
-		err = schema.Validate(instance)
-	}
-	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		return nil, describeViolation(invalid)
+		err = schema.validate(instance, parsed.depth)
 	}
 	return append(dst, value...), err
 }
 
-// instance returns a node as the Go value that the library validates.
-func (t *tree) instance(n int32) (_ any, err error) {
+// instance returns a node as the Go value that the library validates. Its strings
+// are cut from src, which is a copy of the tree's.
+func (t *tree) instance(n int32, src string) (_ any, err error) {
 	switch t.kind(n) {
 	case '{':
 		object := map[string]any{}
 		for name := n + 1; name < t.next(n); name = t.next(name + 1) {
-			key := string(t.text(name))
-			if object[key], err = t.instance(name + 1); err != nil {
+			key := t.textIn(name, src)
+			if object[key], err = t.instance(name+1, src); err != nil {
 				return nil, inField(key, err)
 			}
 		}
@@ -96,7 +95,7 @@ func (t *tree) instance(n int32) (_ any, err error) {
 	case '[':
 		array := []any{}
 		for item := n + 1; item < t.next(n); item = t.next(item) {
-			element, err := t.instance(item)
+			element, err := t.instance(item, src)
 			if err != nil {
 				return nil, inField(strconv.Itoa(len(array)), err)
 			}
@@ -108,13 +107,20 @@ func (t *tree) instance(n int32) (_ any, err error) {
 		if raw := t.raw(n); len(raw) > maxDigits || bytes.ContainsAny(raw, "eE") {
 			_, err = parseDecimal(raw)
 		}
-		return json.Number(t.raw(n)), err
+		return json.Number(src[t.nodes[n].start:t.nodes[n].end]), err
 	case '"':
-		return string(t.text(n)), nil
+		return t.textIn(n, src), nil
 	case 'n':
 		return nil, nil
 	}
 	return t.kind(n) == 't', nil
+}
+
+func (t *tree) textIn(n int32, src string) string {
+	if text := src[t.nodes[n].start+1 : t.nodes[n].end-1]; !strings.Contains(text, `\`) {
+		return text
+	}
+	return string(t.text(n))
 }
 
 // describeViolation reports the deepest cause. For a field that may be null,

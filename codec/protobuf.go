@@ -202,13 +202,21 @@ func (s *protoSchema) at(indexes []int) (*protoMessage, error) {
 	}
 	m := s.messages[top.Get(indexes[0]).FullName()]
 	for _, i := range indexes[1:] {
-		if i < 0 || i >= len(m.nested) {
+		// No record is a map's entry. An index that names one is Java's, which counts
+		// the messages in the schema's text and not those in its descriptor.
+		nested := m.nested
+		if i >= 0 && i < len(nested) && nested[i].isMapEntry() {
+			nested = slices.DeleteFunc(slices.Clone(nested), (*protoMessage).isMapEntry)
+		}
+		if i < 0 || i >= len(nested) {
 			return nil, errNoMessage
 		}
-		m = m.nested[i]
+		m = nested[i]
 	}
 	return m, nil
 }
+
+func (m *protoMessage) isMapEntry() bool { return m.descriptor.IsMapEntry() }
 
 // indexes undoes at.
 func (m *protoMessage) indexes() (indexes []int, err error) {

@@ -240,7 +240,9 @@ func (d *protoDecoder) list(dst []byte, f *protoField, items []wireItem, depth i
 				if size < 0 {
 					return nil, errTruncated
 				}
-				dst, pos = append(f.appendNumber(dst, number.bits), ','), pos+size
+				if dst, pos = append(f.appendNumber(dst, number.bits), ','), pos+size; len(dst) > d.limit {
+					return nil, errTooLarge
+				}
 			}
 			continue
 		}
@@ -312,6 +314,9 @@ func (d *protoDecoder) scalar(dst []byte, f *protoField, item wireItem) ([]byte,
 		return appendString(dst, d.bytes(item))
 	case protoreflect.BytesKind:
 		return AppendBase64(dst, d.bytes(item)), nil
+	}
+	if len(dst) > d.limit { // an enum's name may be of any length
+		return nil, errTooLarge
 	}
 	return f.appendNumber(dst, item.bits), nil
 }

@@ -132,7 +132,12 @@ func (l *protoLinker) link(name string) (file protoreflect.FileDescriptor, err e
 		}
 	}
 	withoutImports(source, missing)
-	if file, err = protodesc.NewFile(source, &l.files); err == nil {
+	file, err = protodesc.NewFile(source, &l.files)
+	// The library applies delimited encoding only to fields that it knows beforehand to be messages.
+	if err == nil && file.Syntax() == protoreflect.Editions {
+		file, err = protodesc.NewFile(protodesc.ToFileDescriptorProto(file), &l.files)
+	}
+	if err == nil {
 		err = l.files.RegisterFile(file)
 	}
 	if err != nil && missing != nil {

@@ -248,3 +248,16 @@ func (l protoLibrary) toJSON(data []byte) (_ []byte, err error) {
 	}
 	return protojson.MarshalOptions{Resolver: l.types}.Marshal(message)
 }
+
+func TestProtobufEditionsTextHasDelimitedMessages(t *testing.T) {
+	t.Parallel()
+	const value, data = `{"inner":{"n":1},"byName":{"a":{}}}`, "\x13\x08\x01\x14\x1a\x05\x0a\x01a\x12\x00"
+	for _, schema := range []string{
+		`edition = "2023"; message M { int32 n = 1; M inner = 2 [features.message_encoding = DELIMITED]; map<string, M> by_name = 3; }`,
+		`edition = "2023"; option features.message_encoding = DELIMITED; message M { int32 n = 1; M inner = 2; map<string, M> by_name = 3; }`,
+	} {
+		c := withSchema(t, "protobuf", schema)
+		assert.Equal(t, value, mustDecode(t, c, []byte(data)))
+		assert.Equal(t, data, string(mustEncode(t, c, value)))
+	}
+}

@@ -100,7 +100,7 @@ func (r *Registry) fetch(ctx context.Context, key schemaKey, known *registered) 
 	if known != nil && known.id == found.ID {
 		return known, nil
 	}
-	documents, err := r.withReferences(ctx, nil, map[sr.SchemaReference]bool{}, "kafkapush-main", found.Schema)
+	documents, err := r.withReferences(ctx, nil, map[string]bool{}, "kafkapush-main", found.Schema)
 	if err != nil {
 		return nil, err
 	}
@@ -115,12 +115,13 @@ func (r *Registry) fetch(ctx context.Context, key schemaKey, known *registered) 
 type document struct{ name, text string }
 
 // withReferences appends what a schema refers to, each once and before its first use, and then the schema.
-func (r *Registry) withReferences(ctx context.Context, documents []document, seen map[sr.SchemaReference]bool, name string, schema sr.Schema) ([]document, error) {
+// Of two versions under one name the first stands, as in Confluent's registry and Java client.
+func (r *Registry) withReferences(ctx context.Context, documents []document, seen map[string]bool, name string, schema sr.Schema) ([]document, error) {
 	for _, ref := range schema.References {
-		if seen[ref] {
+		if seen[ref.Name] {
 			continue
 		}
-		if seen[ref] = true; len(seen) > maxReferences {
+		if seen[ref.Name] = true; len(seen) > maxReferences {
 			return nil, fmt.Errorf("its schema has more than %d references", maxReferences)
 		}
 		// A version that was deleted still describes the records written with it.
@@ -154,14 +155,7 @@ func compileRegistered(found sr.SubjectSchema, documents []document) (_ *registe
 		}
 		schema.proto, err = compileProto(files)
 	default:
-		var texts []string
-		for _, d := range documents {
-			// One subject is listed once for each name that is taken from it.
-			if !slices.Contains(texts, d.text) {
-				texts = append(texts, d.text)
-			}
-		}
-		root, err := compileAvro(texts...)
+		root, err := compileAvro(tidyAvro(documents)...)
 		if err != nil {
 			return nil, err
 		}

@@ -17,6 +17,7 @@ import (
 type tree struct {
 	src     []byte
 	nodes   []node
+	depth   int // of the deepest object or array
 	input   bytes.Buffer
 	decoder jsontext.Decoder
 }
@@ -32,7 +33,7 @@ var trees = sync.Pool{New: func() any { return new(tree) }}
 // Release the tree after use.
 func parseTree(src []byte) (*tree, error) {
 	t := trees.Get().(*tree)
-	t.src, t.nodes, t.input = src, t.nodes[:0], *bytes.NewBuffer(src)
+	t.src, t.nodes, t.depth, t.input = src, t.nodes[:0], 0, *bytes.NewBuffer(src)
 	t.decoder.Reset(&t.input) // which reads a bytes.Buffer in place
 	err := t.read()
 	if err == nil && len(bytes.Trim(src[t.nodes[0].end:], jsonSpace)) > 0 {
@@ -70,7 +71,7 @@ func (t *tree) read() error {
 	if _, err := d.ReadToken(); err != nil {
 		return err
 	}
-	if d.StackDepth() > maxDepth {
+	if t.depth = max(t.depth, d.StackDepth()); t.depth > maxDepth {
 		return errTooDeep
 	}
 	t.nodes = append(t.nodes, node{start: uint32(d.InputOffset() - 1)})
