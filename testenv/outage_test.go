@@ -41,6 +41,23 @@ func TestPromise10ABrokerThatIsDownIsReportedAndWaitedFor(t *testing.T) {
 	}
 }
 
+func TestLagKeepsItsValueWhenKafkaIsAwayForLongerThanASession(t *testing.T) {
+	s := newScene(t, 1)
+	s.fill(6)
+	s.hook.SetScript(testenv.Answer(http.StatusUnprocessableEntity))
+	relay := s.kafka.Relay()
+	p := s.start(relay.Env(), testenv.Env{"KAFKA_SESSION_TIMEOUT": "3s"})
+	s.awaitAttempts(0, 0, 1)
+
+	cut := time.Now()
+	relay.Cut()
+
+	awaitTrouble(p, "coordinator or the partition's leader does not answer")
+	partition := p.Status().Partitions[0]
+	assert.EqualValues(t, 6, partition.Lag)
+	assert.True(t, partition.Waiting.Since.After(cut), "this wait did not begin with the assignment")
+}
+
 func TestRepeatedCutsLeakNothing(t *testing.T) {
 	s := newScene(t, 3)
 	relay := s.kafka.Relay()

@@ -79,24 +79,32 @@ func TestRecordsThatReplaceLostOnesAfterAnUncleanElectionArrive(t *testing.T) {
 	}
 }
 
-// The commit is one that an instance made before offsets 5 to 9 were lost.
-func TestACommitFromALogThatWasCutBackMovesToWhereTheLogsPart(t *testing.T) {
+// Epoch 0 ended at offset 5, and the commit puts offset 10 in it. Some clients say 0 whatever they have read.
+func TestOnlyOurOwnCommitShowsThatALogWasCutBack(t *testing.T) {
 	t.Parallel()
-	s := sceneOn(t, testenv.StartEmbedded(t, 1), 1)
-	added := named("added", 8)
-	s.write(0, named("kept", 5)...)
-	s.kafka.Fake.ShufflePartitionLeaders()
-	s.write(0, added...)
-	require.NoError(t, s.kafka.Admin.CommitAllOffsets(t.Context(), s.group, kadm.Offsets{s.topic: {0: {Topic: s.topic, At: 10, LeaderEpoch: 0}}}))
+	for name, c := range map[string]struct {
+		metadata string
+		first    int64
+	}{"ours": {"kafkapush:1:Cg", 5}, "another client's": {"", 10}, "ours, copied from offset 9": {"kafkapush:1:CQ", 10}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := sceneOn(t, testenv.StartEmbedded(t, 1), 1)
+			s.fill(5)
+			s.kafka.Fake.ShufflePartitionLeaders()
+			s.fill(8)
+			commit := kadm.Offset{Topic: s.topic, At: 10, LeaderEpoch: 0, Metadata: c.metadata}
+			require.NoError(t, s.kafka.Admin.CommitAllOffsets(t.Context(), s.group, kadm.Offsets{s.topic: {0: commit}}))
 
-	p := s.start()
+			s.start()
 
-	s.awaitCommitted(0, 13)
-	assert.Equal(t, added, s.acceptedValues())
-	p.AwaitLine("unclean leader election", `"lost_from":5`)
-	commits, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)
-	require.NoError(t, err)
-	assert.EqualValues(t, 1, commits[s.topic][0].LeaderEpoch)
+			s.awaitCommitted(0, 13)
+			assert.Equal(t, offsetsBelow(13)[c.first:], s.accepted(0))
+			commits, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)
+			require.NoError(t, err)
+			assert.EqualValues(t, 1, commits[s.topic][0].LeaderEpoch)
+			assert.Equal(t, "kafkapush:1:DQ", commits[s.topic][0].Metadata)
+		})
+	}
 }
 
 func TestCleanElectionsRepeatNothing(t *testing.T) {

@@ -52,13 +52,14 @@ type Consumer struct {
 // holding is a partition that is ours until its last offset is committed.
 type holding struct {
 	topicID   [16]byte
-	since     time.Time
+	since     time.Time // when it was assigned, or its handler last returned
 	revokedAt time.Time // zero while it is to be delivered
 	lost      bool      // nothing more may be committed for it
 	rewind    bool      // its commit is from a log that is gone
 
 	located   bool            // progress is known
 	progress  record.Progress // while no handler runs
+	lag       int64           // likewise
 	committed record.Progress
 
 	partition *Partition // while a handler runs
@@ -172,10 +173,11 @@ func (c *Consumer) start(id record.TopicPartition, h *holding) {
 	c.handlers.Go(func() {
 		progress := p.stamp(c.Handler(stop, abort, p, start))
 		cancelAbort(nil)
+		lag := c.fetcher.describe(p).Lag
 		c.fetcher.close(p)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		h.partition, h.progress = nil, progress
+		h.partition, h.progress, h.lag, h.since = nil, progress, lag, time.Now()
 		if errors.Is(context.Cause(abort), errRewind) {
 			h.startOver()
 		} else if cut, truncated := errors.AsType[*truncation](context.Cause(abort)); truncated {
@@ -193,7 +195,7 @@ func (c *Consumer) Describe(status *monitor.Status) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, h := range c.held {
-		p := monitor.PartitionStatus{Position: h.progress.Offset}
+		p := monitor.PartitionStatus{Position: h.progress.Offset, Lag: h.lag}
 		switch {
 		case h.lost:
 			continue

@@ -90,11 +90,7 @@ func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition
 				if answered[id] = response.ErrorCode == 0 && p.ErrorCode == 0; !answered[id] {
 					code = cmp.Or(code, p.ErrorCode)
 				} else if p.Offset >= 0 {
-					progress := record.Progress{Offset: p.Offset, Term: record.TermOf(p.LeaderEpoch)}
-					if p.Metadata != nil {
-						progress.Ahead = decodeAhead(p.Offset, *p.Metadata)
-					}
-					commits[id] = progress
+					commits[id] = progressOf(&p)
 				}
 			}
 		}
@@ -104,6 +100,17 @@ func (c *coordinator) committed(ctx context.Context, ids []record.TopicPartition
 		err = nil
 	}
 	return commits, answered, err
+}
+
+// progressOf trusts only our own commit's leader epoch. Some clients always
+// say 0, which would look like a log that was cut back almost to its start.
+func progressOf(commit *kmsg.OffsetFetchResponseTopicPartition) record.Progress {
+	if commit.Metadata != nil {
+		if ahead, ours := decodeAhead(commit.Offset, *commit.Metadata); ours {
+			return record.Progress{Offset: commit.Offset, Ahead: ahead, Term: record.TermOf(commit.LeaderEpoch)}
+		}
+	}
+	return record.Progress{Offset: commit.Offset}
 }
 
 // offsetCommit is what is to be committed for one partition.

@@ -8,8 +8,8 @@ import (
 	"kafkapush/proxy/record"
 )
 
-// A commit's metadata holds the records that are finished beyond its offset. Its
-// format is stored by users, and described in docs/guarantees.md.
+// A commit's metadata marks it as ours, and holds the records that are finished
+// beyond its offset. Its format is stored by users, and described in docs/guarantees.md.
 const (
 	aheadPrefix = "kafkapush:1:"
 	// maxAheadBytes keeps the text under the brokers' default limit of 4,096.
@@ -18,7 +18,7 @@ const (
 
 // encodeAhead leaves out the spans that do not fit; their records are then repeated.
 func encodeAhead(p record.Progress) string {
-	if len(p.Ahead) == 0 {
+	if len(p.Ahead) == 0 && p.Term == record.NoTerm {
 		return ""
 	}
 	raw, last := binary.AppendUvarint(nil, uint64(p.Offset)), p.Offset
@@ -34,30 +34,29 @@ func encodeAhead(p record.Progress) string {
 
 // decodeAhead ignores metadata that is another client's, or that a tool has
 // copied to a different offset: at worst records are repeated.
-func decodeAhead(offset int64, metadata string) []record.Span {
+func decodeAhead(offset int64, metadata string) (spans []record.Span, ours bool) {
 	text, ours := strings.CutPrefix(metadata, aheadPrefix)
 	raw, err := base64.RawStdEncoding.DecodeString(text)
 	if !ours || err != nil {
-		return nil
+		return nil, false
 	}
 	var numbers []int64
 	for len(raw) > 0 {
 		number, n := binary.Uvarint(raw)
 		if n <= 0 || int64(number) < 0 {
-			return nil
+			return nil, false
 		}
 		numbers, raw = append(numbers, int64(number)), raw[n:]
 	}
 	if len(numbers)%2 == 0 || numbers[0] != offset {
-		return nil
+		return nil, false
 	}
-	var spans []record.Span
 	for i, last := 1, offset; i < len(numbers); i += 2 {
 		span := record.Span{From: last + numbers[i], To: last + numbers[i] + numbers[i+1]}
 		if span.From < last || span.To <= span.From {
-			return nil
+			return nil, false
 		}
 		spans, last = append(spans, span), span.To
 	}
-	return spans
+	return spans, true
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kafkapush/proxy/record"
 )
@@ -12,13 +13,17 @@ import (
 // Users' commits hold this text, so it must go on being read.
 func TestCommitMetadataVersion1(t *testing.T) {
 	const stored = "kafkapush:1:6AcBBAOsAg"
-	progress := record.Progress{Offset: 1000, Ahead: []record.Span{{From: 1001, To: 1005}, {From: 1008, To: 1308}}}
+	progress := record.Progress{Offset: 1000, Term: record.TermOf(7), Ahead: []record.Span{{From: 1001, To: 1005}, {From: 1008, To: 1308}}}
 
 	assert.Equal(t, stored, encodeAhead(progress))
-	assert.Equal(t, progress.Ahead, decodeAhead(1000, stored))
-	assert.Empty(t, decodeAhead(999, stored), "copied to another offset")
-	assert.Empty(t, decodeAhead(1000, "6AcBBAOsAg"), "another client's")
+	assert.Equal(t, progress, readBack(1000, stored))
+	assert.Equal(t, record.Progress{Offset: 999}, readBack(999, stored), "copied to another offset")
+	assert.Equal(t, record.Progress{Offset: 1000}, readBack(1000, "6AcBBAOsAg"), "another client's")
 	assert.Empty(t, encodeAhead(record.Progress{Offset: 1000}))
+}
+
+func readBack(offset int64, metadata string) record.Progress {
+	return progressOf(&kmsg.OffsetFetchResponseTopicPartition{Offset: offset, LeaderEpoch: 7, Metadata: &metadata})
 }
 
 func TestCommitMetadataKeepsTheSpansThatFit(t *testing.T) {
@@ -29,7 +34,7 @@ func TestCommitMetadataKeepsTheSpansThatFit(t *testing.T) {
 
 	text := encodeAhead(progress)
 
-	kept := decodeAhead(0, text)
+	kept := readBack(0, text).Ahead
 	assert.LessOrEqual(t, len(text), 4096)
 	assert.Greater(t, len(kept), 1400)
 	assert.Equal(t, progress.Ahead[:len(kept)], kept)
@@ -38,7 +43,7 @@ func TestCommitMetadataKeepsTheSpansThatFit(t *testing.T) {
 func FuzzCommitMetadata(f *testing.F) {
 	f.Add(int64(1000), "kafkapush:1:6AcBBAOsAg")
 	f.Fuzz(func(t *testing.T, offset int64, text string) {
-		for _, span := range decodeAhead(offset, text) {
+		for _, span := range readBack(offset, text).Ahead {
 			require.GreaterOrEqual(t, span.From, offset)
 			require.Greater(t, span.To, span.From)
 			offset = span.To
