@@ -173,6 +173,23 @@ func (c *Codec) Encode(ctx context.Context, dst []byte, topic string, value []by
 	return dst, nil
 }
 
+// WithoutSchemaID returns the headers to store beside what Encode made. Readers
+// would prefer an id in a header to the one that Encode puts in front of the data.
+func (c *Codec) WithoutSchemaID(headers record.Headers) (kept record.Headers) {
+	if c.idHeader == "" {
+		return headers
+	}
+	if _, found := headers.Last(c.idHeader); !found {
+		return headers
+	}
+	for name, value := range headers.All() {
+		if string(name) != c.idHeader {
+			kept = kept.Append(string(name), value)
+		}
+	}
+	return kept
+}
+
 // Hint logs, once, that data looks as if a Schema Registry serializer wrote it.
 // AppendJSON calls it; so should a format that sends the bytes as they are.
 func (c *Codec) Hint(data []byte) {

@@ -189,6 +189,21 @@ func TestProduceTellsAMisfitFromARegistryOutage(t *testing.T) {
 	assert.Equal(t, prefix+"\x02", string(stored[0].Value))
 }
 
+// A handler may pass on the headers of a record that another schema wrote.
+func TestProduceDropsAHeaderThatNamesAnotherSchema(t *testing.T) {
+	t.Parallel()
+	kafka, registry := testenv.Kafka(t), newSchemaRegistry(t)
+	topic := kafka.Topic(1)
+	registry.add(topic+"-value", `"long"`)
+	p := testenv.Start(t, kafka.ProduceEnv(topic).With(registry.env())).AwaitReady()
+	const stale, kept = `{"key":"__value_schema_id","value_base64":"AAAAAAk="}`, `{"key":"__key_schema_id","value":"not ours to change"}`
+
+	reply := p.Post("/produce", `{"value":1,"headers":[`+stale+`,`+kept+`,`+stale+`,{"key":"a","value":null}]}`)
+
+	require.Equal(t, http.StatusOK, reply.Status, reply.Body)
+	assert.Equal(t, []kgo.RecordHeader{{Key: "__key_schema_id", Value: []byte("not ours to change")}, {Key: "a"}}, kafka.Read(topic)[0].Headers)
+}
+
 func TestFramedValuesWithNoRegistryDrawOneHint(t *testing.T) {
 	s := newScene(t, 1)
 	s.write(0, schemaPrefix(1)+"\x02a", schemaPrefix(1)+"\x02b")

@@ -227,7 +227,7 @@ func (r *request) newMessage() broker.Message {
 func (r *request) add(m *broker.Message) error {
 	// Many tiny records take far more memory than their text.
 	const step = 128
-	m.Topic = r.topic
+	m.Topic, m.Headers = r.topic, r.Key.WithoutSchemaID(r.Value.WithoutSchemaID(m.Headers))
 	if r.messages = append(r.messages, *m); len(r.messages)%step == 0 {
 		return r.reserve(step * messageCost)
 	}
