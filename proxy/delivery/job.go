@@ -19,6 +19,7 @@ type job struct {
 	due      time.Time
 
 	// The result of the call that has just ended.
+	sent      time.Time
 	reply     Reply
 	cancelled bool
 	givingUp  bool

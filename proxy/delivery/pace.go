@@ -37,12 +37,16 @@ type streak struct {
 	mu    sync.Mutex
 	count int
 	last  time.Time
+	ended time.Time // when a streak that held records back was last reset
 }
 
-// take reports whether a record may be given up now, and counts it if so.
-func (s *streak) take() bool {
+// take reports whether a record that was last sent at some time may be given up now, and counts it if so.
+func (s *streak) take(sent time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if sent.Before(s.ended) {
+		return false // it was refused by the webhook as it was before it recovered
+	}
 	if over := s.count - s.free; s.free > 0 && over >= 0 && time.Since(s.last) < min(time.Second<<min(over, 9), maxStreakDelay) {
 		return false
 	}
@@ -61,6 +65,9 @@ func (s *streak) refund() {
 func (s *streak) reset() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.free > 0 && s.count >= s.free {
+		s.ended = time.Now()
+	}
 	s.count = 0
 }
 

@@ -72,6 +72,31 @@ func TestABrokenWebhookCostsAHandfulAndDeliveryResumes(t *testing.T) {
 	}
 }
 
+func TestRefusalsThatArriveAfterTheRecoveryCostNoDeadLetters(t *testing.T) {
+	for _, status := range []int{500, 422} {
+		bubble(t, fmt.Sprint(status), func(t *testing.T) {
+			mended := time.Now().Add(time.Minute)
+			o := withLetters(defaults(t, "BATCH_MAX_RECORDS=1", "BREAKER_FAILURES=1000"))
+			r := startRig(t, o, 60, numbered(20), func(Request) Reply {
+				if time.Now().Before(mended) {
+					time.Sleep(2 * time.Second)
+					return answer(status)
+				}
+				return answer(200)
+			})
+			time.Sleep(time.Until(mended))
+			_, before := r.seen()
+			require.Greater(t, len(before), o.DeadLetterStreak)
+
+			time.Sleep(time.Minute)
+
+			_, after := r.seen()
+			assert.LessOrEqual(t, len(after), len(before)+1, "the streak's next may fall due just now")
+			assert.True(t, r.done())
+		})
+	}
+}
+
 func TestOneBadRecordIsGivenUpSoonAndDelaysNoOtherPartition(t *testing.T) {
 	for _, partitions := range []int{1, 100} {
 		for _, offset := range []int64{0, 37, 99} {

@@ -111,7 +111,7 @@ func (w *worker) giveUp(j *job) {
 	case w.GiveUp == nil && !w.Drop:
 		w.retry(j, "there is no dead-letter destination", "mend the handler, or set DEAD_LETTER_TOPIC")
 		return
-	case !w.streak.take():
+	case !w.streak.take(j.sent):
 		w.retry(j, "so many records in a row were given up that DEAD_LETTER_STREAK holds this one back",
 			"mend the handler or WEBHOOK_FORMAT; if the records really are bad, raise DEAD_LETTER_STREAK")
 		return

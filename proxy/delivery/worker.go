@@ -241,7 +241,7 @@ func (w *worker) attempt(j *job, p permit) {
 	for _, e := range j.entries {
 		*records = append(*records, e.Record)
 	}
-	began := time.Now()
+	j.sent = time.Now()
 	j.reply = w.Send(w.abort, Request{TopicPartition: w.id, Records: *records, Attempt: j.requests + 1})
 	recycle(records)
 
@@ -257,11 +257,11 @@ func (w *worker) attempt(j *job, p permit) {
 	if j.reply.Local {
 		return
 	}
-	took, metrics := time.Since(began), w.Monitor.Metrics
+	took, metrics := time.Since(j.sent), w.Monitor.Metrics
 	metrics.RequestSeconds.Observe(took.Seconds())
 	metrics.BatchRecords.Observe(float64(j.reply.Sent))
 	if j.reply.Class == Accepted && leader.Timestamp > 0 {
-		metrics.EndToEndSeconds.Observe(max(0, (began.Sub(time.UnixMilli(leader.Timestamp)) + took).Seconds()))
+		metrics.EndToEndSeconds.Observe(max(0, (j.sent.Sub(time.UnixMilli(leader.Timestamp)) + took).Seconds()))
 	}
 }
 
