@@ -153,6 +153,8 @@ func (b *bench) runRow(t testenv.T, r row) (result, bool) {
 	runs := b.runs
 	if r.once {
 		runs = 1
+	} else if r.narrow {
+		runs *= narrowRuns
 	}
 	for run := range runs {
 		for i := range r.sides {

@@ -203,7 +203,7 @@ func (b *bench) printSetup(t testenv.T) {
 		{"Set-up", ""},
 		{"Command", "`" + command + "`"},
 		{"Machine", fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s", cpus[0].ModelName, len(b.cpus), float64(*memory.MemTotal)/(1<<20), strings.TrimSpace(string(kernel)))},
-		{"Method", fmt.Sprintf("medians of %d; the program on one core, the webhook and callers on the others", b.runs)},
+		{"Method", fmt.Sprintf("medians of %d, and of %d for latency; the program on one core, the webhook and callers on the others", b.runs, narrowRuns*b.runs)},
 		{"Kafka", broker},
 		{"kafkapush", describeBuild(t, b.binary)},
 	}

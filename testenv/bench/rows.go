@@ -8,6 +8,9 @@ import (
 	"kafkapush/testenv"
 )
 
+// narrowRuns multiplies -runs for a narrow row.
+const narrowRuns = 7
+
 // row is one piece of work, done by each of its sides.
 type row struct {
 	group, name string
@@ -17,6 +20,7 @@ type row struct {
 	hook        hookOptions
 	load        load
 	once        bool // whatever -runs says
+	narrow      bool // the sides differ by less than the runs do, so it takes more of them
 
 	// The first side is judged, against the best of the others that are not asides.
 	sides   []side
@@ -117,7 +121,7 @@ var mainRows = []row{{
 	sides:   []side{ours, unbatched},
 	targets: []target{{metric: perSecond, must: 25, goal: 30}},
 }, {
-	name: "produced to delivered, 1,000 a second", job: paced, data: shape{records: 3600, headers: 2},
+	name: "produced to delivered, 1,000 a second", job: paced, narrow: true, data: shape{records: 3600, headers: 2},
 	sides:   []side{ours, unbatched},
 	targets: []target{{metric: medianLatency, must: 1, goal: 1.4}},
 }, {
