@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"unicode/utf8"
 
+	"github.com/segmentio/asm/cpu"
 	segmentjson "github.com/segmentio/encoding/json"
 )
 
@@ -19,6 +20,10 @@ var (
 	errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
 	errNotJSON = errors.New("not valid JSON")
 )
+
+// The validator's AVX2 scan mixes in SSE instructions, which costs some processors 200 ns
+// a call, and it makes one for each string unless the whole value is ASCII. Its plain scan does not.
+func init() { cpu.X86 = 0 }
 
 // isDocument reports whether data is a JSON object or array that is safe to embed.
 func isDocument(data []byte) bool {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 
@@ -21,12 +22,13 @@ import (
 
 // encoding is how a value is stored in Kafka.
 type encoding struct {
-	form     string // "" for JSON, or text, binary, avro or protobuf
+	form     string // "" for JSON, or accented, text, binary, avro or protobuf
 	schemaID int    // in the registry; 0 if the value is not framed
 }
 
 var (
 	asJSON     = encoding{}
+	asAccented = encoding{form: "accented"}
 	asText     = encoding{form: "text"}
 	asBinary   = encoding{form: "binary"}
 	asAvro     = encoding{form: "avro"}
@@ -79,6 +81,11 @@ func (s shape) encode(t testenv.T, random *rand.Rand) []byte {
 	value := s.prefix()
 	var err error
 	switch s.encoding.form {
+	case "accented": // JSON in which one string is not ASCII, so that each is checked alone
+		for value = fmt.Appendf(value, `{"id":"%s","lines":["Grüße aus Köln"`, blankMark); len(value) < s.size; {
+			value = fmt.Appendf(value, `,"article number %06d"`, random.IntN(1e6))
+		}
+		value = append(value, "]}"...)
 	case "text":
 		const letters = "etaoinshrdlu  \"\n"
 		for value = append(value, blankMark...); len(value) < s.size; {

@@ -10,6 +10,8 @@ var wideRows = []row{
 	{name: "size 2 KB", data: shape{records: 120_000, size: 2000, headers: 2}},
 	{name: "size 64 KB", data: shape{records: 4000, size: 64_000, headers: 2}},
 	{name: "size 900 KB", data: shape{records: 300, size: 900_000, headers: 2}},
+	{name: "accented JSON 200 B", data: encoded(asAccented, 200)},
+	{name: "accented JSON 8 KB", data: encoded(asAccented, 8000)},
 	{name: "text 200 B", data: encoded(asText, 200)},
 	{name: "text 64 KB", data: encoded(asText, 64_000)},
 	{name: "binary 200 B", data: encoded(asBinary, 200)},
