@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -41,22 +42,27 @@ func appendString(dst, text []byte) ([]byte, error) {
 	return dst, nil
 }
 
-// isPlain reports whether text is ASCII that needs no escape. It takes eight bytes at a time,
-// where the library takes one: a byte's high bit ends up set if it is below a space, or equal to " or \.
+// isPlain reports whether text is ASCII that needs no escape. It takes eight bytes at a time, and the last may overlap.
 func isPlain(text []byte) bool {
-	const ones = 0x0101010101010101
-	for ; len(text) >= 8; text = text[8:] {
-		n := binary.LittleEndian.Uint64(text)
-		if (n|(n-' '*ones)|((n^'"'*ones)-ones)|((n^'\\'*ones)-ones))&(0x80*ones) != 0 {
-			return false
+	switch n := len(text); {
+	case n >= 8:
+		for i := 0; i < n-8; i += 8 {
+			if !arePlain(binary.LittleEndian.Uint64(text[i:])) {
+				return false
+			}
 		}
+		return arePlain(binary.LittleEndian.Uint64(text[n-8:]))
+	case n >= 4:
+		return arePlain(uint64(binary.LittleEndian.Uint32(text))<<32 | uint64(binary.LittleEndian.Uint32(text[n-4:])))
 	}
-	for _, c := range text {
-		if c < ' ' || c >= utf8.RuneSelf || c == '"' || c == '\\' {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(text, func(c byte) bool { return !arePlain(uint64(c) * eachByte) })
+}
+
+const eachByte = 0x0101010101010101
+
+// arePlain tests eight bytes. The high bit of one ends up set if it is not ASCII, is below a space, or equals " or \.
+func arePlain(n uint64) bool {
+	return (n|(n-' '*eachByte)|((n^'"'*eachByte)-eachByte)|((n^'\\'*eachByte)-eachByte))&(0x80*eachByte) == 0
 }
 
 // AppendBase64 appends a JSON string that holds data in standard base64.
