@@ -149,11 +149,11 @@ type Decoded struct {
 // AppendJSON appends one JSON value for data, the key or value of a record in
 // topic; nil gives null. An error is an *Error, and dst is then as it was.
 func (c *Codec) AppendJSON(ctx context.Context, dst, data []byte, topic string, headers Headers) (out []byte, as Decoded, err error) {
-	switch {
+	switch document := TrimByteOrderMark(data); {
 	case data == nil:
 		return append(dst, "null"...), as, nil
-	case c.embed && isDocument(bytes.TrimPrefix(data, byteOrderMark)):
-		return append(dst, bytes.TrimPrefix(data, byteOrderMark)...), as, nil
+	case c.embed && isDocument(document):
+		return append(dst, document...), as, nil
 	case c.kind == Text:
 		out, as.IsBase64 = AppendText(dst, data)
 		if as.IsBase64 {
@@ -178,7 +178,7 @@ func (c *Codec) AppendJSON(ctx context.Context, dst, data []byte, topic string, 
 // Encode appends the bytes to store in topic for value, which is JSON. For null
 // it returns nil, and for nothing else. An error is an *Error.
 func (c *Codec) Encode(ctx context.Context, dst []byte, topic string, value []byte) ([]byte, error) {
-	value = bytes.Trim(bytes.TrimPrefix(value, byteOrderMark), jsonSpace)
+	value = bytes.Trim(TrimByteOrderMark(value), jsonSpace)
 	if string(value) == "null" {
 		return nil, nil
 	}

@@ -257,7 +257,7 @@ func FuzzAuto(f *testing.F) {
 		out, as, err := c.AppendJSON(t.Context(), nil, append([]byte{}, data...), "orders", headers(nil))
 		require.NoError(t, err)
 		require.Equal(t, !utf8.Valid(data) || bytes.Contains(data, []byte{0}), as.IsBase64)
-		if document := bytes.TrimPrefix(data, byteOrderMark); isDocument(document) {
+		if document := TrimByteOrderMark(data); isDocument(document) {
 			data, valid = document, json.Valid(document)
 		}
 		var text string

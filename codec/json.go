@@ -24,9 +24,8 @@ var (
 
 // isDocument reports whether data is a JSON object or array that is safe to embed.
 func isDocument(data []byte) bool {
-	// The ends spare a line such as "[INFO] ..." the making of an error.
-	ends := bytes.TrimSpace(data)
-	return len(ends) > 1 && (ends[0] == '{' && ends[len(ends)-1] == '}' || ends[0] == '[' && ends[len(ends)-1] == ']') && IsJSON(data)
+	kind := jsontext.Value(data).Kind()
+	return (kind == '{' || kind == '[') && IsJSON(data)
 }
 
 // IsJSON reports whether data is one JSON value that is safe to embed.
@@ -72,7 +71,7 @@ func checkJSON(data []byte) error {
 type jsonFormat struct{}
 
 func (jsonFormat) decode(dst, data []byte) ([]byte, error) {
-	data = bytes.TrimPrefix(data, byteOrderMark)
+	data = TrimByteOrderMark(data)
 	if err := checkJSON(data); err != nil {
 		return nil, err
 	}
@@ -81,7 +80,14 @@ func (jsonFormat) decode(dst, data []byte) ([]byte, error) {
 
 func (f jsonFormat) encode(dst, value []byte) ([]byte, error) { return f.decode(dst, value) }
 
-var byteOrderMark = []byte("\ufeff")
+// TrimByteOrderMark removes what some editors and libraries put in front of UTF-8.
+func TrimByteOrderMark(text []byte) []byte {
+	const mark = "\ufeff"
+	if len(text) >= len(mark) && string(text[:len(mark)]) == mark {
+		return text[len(mark):]
+	}
+	return text
+}
 
 // jsonLimit is the most JSON that a schema may make of so many bytes. Names come
 // from the schema, so honest records grow a good deal; values that take no bytes

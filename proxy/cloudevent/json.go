@@ -14,15 +14,13 @@ import (
 	"kafkapush/codec"
 )
 
-var byteOrderMark = []byte("\ufeff")
-
 // errNotJSON stands in for the decoder's error, which would quote the record.
 var errNotJSON = errors.New("it is not a JSON object")
 
 // ReadJSON replaces the event with a structured one. Data may then borrow from text.
 func (e *Event) ReadJSON(text []byte) error {
 	e.Reset()
-	text = bytes.TrimPrefix(text, byteOrderMark)
+	text = codec.TrimByteOrderMark(text)
 	defer e.json.Start(nil) // or it would keep the text
 	if e.json.Start(text, codec.Lenient...); e.json.PeekKind() != '{' {
 		return errNotJSON
@@ -163,7 +161,7 @@ func (e *Event) AppendJSON(dst []byte, binary bool) []byte {
 
 // appendData appends the value of the data member, if the data can go there.
 func (e *Event) appendData(dst []byte) (out []byte, fits bool) {
-	contentType, data := e.Get(ContentType), jsontext.Value(bytes.TrimPrefix(e.Data, byteOrderMark))
+	contentType, data := e.Get(ContentType), jsontext.Value(codec.TrimByteOrderMark(e.Data))
 	declared, kind := isJSONType(contentType), data.Kind()
 	// A receiver would take null for no data.
 	if declared && kind != 'n' || contentType == nil && (kind == '{' || kind == '[') {

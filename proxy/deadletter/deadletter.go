@@ -78,12 +78,12 @@ func (s Stored) Cause() string {
 // letter. Headers that a mirroring tool has added after ours are left out.
 func Read(letter record.Record) (Stored, bool) {
 	start := -1
-	for rest := []byte(letter.Headers); len(rest) > 0; {
-		name, value, _ := record.CutField(rest)
+	for at := 0; at < len(letter.Headers); {
+		name, valueAt := record.Field(letter.Headers, at)
 		if string(name) == Names[0] {
-			start = len(letter.Headers) - len(rest)
+			start = at
 		}
-		_, rest, _ = record.CutField(value)
+		_, at = record.Field(letter.Headers, valueAt)
 	}
 	if start < 0 {
 		return Stored{}, false

@@ -11,14 +11,12 @@ import (
 	"kafkapush/codec"
 )
 
-var byteOrderMark = []byte("\ufeff")
-
 // scanner walks a JSON body, and words its faults for the caller.
 type scanner struct{ codec.Scanner }
 
 // start checks the encoding itself, since codec.Lenient does not.
 func (s *scanner) start(body []byte) error {
-	s.Start(bytes.TrimPrefix(body, byteOrderMark), codec.Lenient...)
+	s.Start(codec.TrimByteOrderMark(body), codec.Lenient...)
 	switch {
 	case bytes.HasPrefix(body, []byte{0x1f, 0x8b}):
 		return errors.New("the body is gzip: send the header Content-Encoding: gzip")

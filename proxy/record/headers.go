@@ -18,10 +18,10 @@ func (h Headers) Append(key string, value []byte) Headers {
 // All yields each header's key and value, in order.
 func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		for rest := []byte(h); len(rest) > 0; {
+		for at := 0; at < len(h); {
 			var key, value []byte
-			key, rest, _ = CutField(rest)
-			value, rest, _ = CutField(rest)
+			key, at = Field(h, at)
+			value, at = Field(h, at)
 			if !yield(key, value) {
 				return
 			}
@@ -58,39 +58,13 @@ func (h Headers) Without(matches func(key []byte) bool) Headers {
 
 // Count returns the number of headers, and whether all of them are whole.
 func (h Headers) Count() (n int, whole bool) {
-	for rest := []byte(h); len(rest) > 0; n++ {
+	at := 0
+	for ; at < len(h); n++ {
 		var key []byte
-		if key, rest, _ = CutField(rest); key == nil {
+		if key, at = Field(h, at); key == nil {
 			return n, false
 		}
-		if _, rest, whole = CutField(rest); !whole {
-			return n, false
-		}
+		_, at = Field(h, at)
 	}
-	return n, true
-}
-
-// AppendField appends a key or value as Kafka stores it: a length, -1 for nil, and the bytes.
-func AppendField(dst, field []byte) []byte {
-	if field == nil {
-		return binary.AppendVarint(dst, -1)
-	}
-	return append(binary.AppendVarint(dst, int64(len(field))), field...)
-}
-
-// CutField undoes AppendField. For damaged input it returns nothing and false.
-func CutField(src []byte) (field, rest []byte, ok bool) {
-	if len(src) > 0 && src[0]&0x81 == 0 && int(src[0]>>1) < len(src) {
-		end := 1 + int(src[0]>>1) // the usual length, of one byte
-		return src[1:end:end], src[end:], true
-	}
-	size, n := binary.Varint(src)
-	if n <= 0 || size > int64(len(src)-n) {
-		return nil, nil, false
-	}
-	if size < 0 {
-		return nil, src[n:], true
-	}
-	end := n + int(size)
-	return src[n:end:end], src[end:], true
+	return n, at == len(h)
 }

@@ -19,6 +19,7 @@ func (m *message) encodeBatch() (int, error) {
 
 func (m *message) writeBatch(records []record.Record) (int, error) {
 	m.startRecords()
+	m.headerList = headerList{}
 	return m.writeList(list{`{"records":[`, ',', `]}`, len(m.scratch) + 128}, records, (*message).appendRecord)
 }
 
@@ -81,11 +82,7 @@ func (m *message) appendRecord(dst []byte, r *record.Record) ([]byte, error) {
 	if err != nil {
 		return dst, err
 	}
-	dst = append(dst, `,"headers":[`...)
-	for name, value := range r.Headers.All() {
-		dst = appendText(append(appendComma(dst), `{"key":`...), name)
-		dst = append(appendText(append(dst, `,"value":`...), value), '}')
-	}
+	dst = m.headerList.append(append(dst, `,"headers":[`...), r.Headers)
 	dst, err = m.appendDecoded(append(dst, `],"value":`...), m.Value, r.Value, r)
 	return append(appendSchema(dst, m.schema), '}'), err
 }

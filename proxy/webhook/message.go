@@ -62,6 +62,7 @@ type job struct {
 	inBody bool
 	// recordChoseType is set by a format whose Content-Type depends on the record.
 	recordChoseType bool
+	headerList      headerList
 }
 
 // message turns a job into an HTTP request. The next job reuses its memory.

@@ -96,36 +96,27 @@ func (r *Reader) SetPlain(records []byte) {
 
 // Read decodes the next record, of which there must be one.
 func (r *Reader) Read(into *record.Record) error {
-	body, rest, _ := record.CutField(r.Records)
+	body, next := record.Field(r.Records, 0)
 	if len(body) == 0 {
 		return fmt.Errorf("%w: a record is cut short", ErrCorrupt)
 	}
-	r.Records = rest
+	r.Records = r.Records[next:]
 	r.NumRecords--
 
-	timeDelta, body := cutVarint(body[1:]) // after the unused attributes
-	offsetDelta, body := cutVarint(body)
-	into.Key, body, _ = record.CutField(body)
-	into.Value, body, _ = record.CutField(body)
-	// Each cut gives nil for damage, and for nil, so checking the last checks all.
-	headerCount, body := cutVarint(body)
-	into.Headers = body
+	timeDelta, at := record.Varint(body, 1) // after the unused attributes
+	offsetDelta, at := record.Varint(body, at)
+	into.Key, at = record.Field(body, at)
+	into.Value, at = record.Field(body, at)
+	headerCount, at := record.Varint(body, at)
+	into.Headers = body[min(at, len(body)):]
 	into.Offset, into.Timestamp = r.FirstOffset+offsetDelta, r.FirstTimestamp+timeDelta
 	if r.Attributes&logAppendTimeBit != 0 {
 		into.Timestamp = r.MaxTimestamp
 	}
-	if count, whole := into.Headers.Count(); body == nil || !whole || int64(count) != headerCount || into.Offset >= r.Next {
+	if count, whole := into.Headers.Count(); at == record.Damaged || !whole || int64(count) != headerCount || into.Offset >= r.Next {
 		return fmt.Errorf("%w: a record cannot be read", ErrCorrupt)
 	}
 	return nil
-}
-
-func cutVarint(src []byte) (value int64, rest []byte) {
-	value, n := binary.Varint(src)
-	if n <= 0 {
-		return 0, nil
-	}
-	return value, src[n:]
 }
 
 // AppendRecord undoes read. The batch's first offset and timestamp are already subtracted.
