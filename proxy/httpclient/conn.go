@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"kafkapush/proxy/credentials"
+	"kafkapush/proxy/socket"
 )
 
 const (
@@ -61,26 +62,18 @@ func (c *conn) exchange(ctx context.Context, request *Request) (*Response, error
 	response := &request.response
 	*response = Response{conn: c, deadline: request.Deadline, stopWatching: context.AfterFunc(ctx, c.abort)}
 
-	// What fits of the body is copied behind the head, so that both leave in one packet.
-	copied := min(len(request.Body), max(smallRequest-len(request.wire), 0))
-	first, rest := append(request.wire, request.Body[:copied]...), request.Body[copied:]
-	request.wire = first[:len(request.wire)]
-
 	// A failed write is not the end: the server may have said why before it hung up.
-	if len(first)+len(rest) <= smallRequest {
-		_, err := c.Write(first)
+	if len(request.wire)+len(request.Body) <= smallRequest {
+		// The body is copied behind the head, so that both leave in one packet.
+		whole := append(request.wire, request.Body...)
+		request.wire = whole[:len(request.wire)]
+		_, err := c.Write(whole)
 		response.last = err != nil
 	} else {
 		// A server may answer before it has read it all, so the reply is awaited meanwhile.
 		written := make(chan error, 1)
 		response.written = written
-		go func() {
-			_, err := c.Write(first) // net.Buffers would go around package socket
-			if err == nil {
-				_, err = c.Write(rest)
-			}
-			written <- err
-		}()
+		go func() { written <- socket.WriteBoth(c.Conn, request.wire, request.Body) }()
 	}
 
 	if err := c.readHead(response); err != nil {

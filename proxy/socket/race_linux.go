@@ -2,7 +2,9 @@
 
 package socket
 
-import "syscall"
+import "golang.org/x/sys/unix"
 
 // Only these tell the race detector which bytes a call touches.
-var read, write = syscall.Read, syscall.Write
+
+func read(fd int, p, _ []byte) (int, error)     { return unix.Read(fd, p) }
+func write(fd int, p, more []byte) (int, error) { return unix.Writev(fd, [][]byte{p, more}) }

@@ -21,3 +21,15 @@ func (d *Dialer) DialContext(ctx context.Context, network, addr string) (net.Con
 	}
 	return Direct(c.(*net.TCPConn)), nil
 }
+
+// WriteBoth writes a head and a body without joining them first, and on a *Conn as one write.
+func WriteBoth(to net.Conn, head, body []byte) (err error) {
+	if direct, ok := to.(interface {
+		writeBoth(head, body []byte) (int, error)
+	}); ok {
+		_, err = direct.writeBoth(head, body)
+	} else {
+		_, err = (&net.Buffers{head, body}).WriteTo(to)
+	}
+	return err
+}

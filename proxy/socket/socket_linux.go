@@ -32,22 +32,28 @@ func (c *Conn) Read(p []byte) (int, error) {
 	}
 	c.reads.mu.Lock()
 	defer c.reads.mu.Unlock()
-	n, err := c.reads.transfer(p)
+	n, err := c.reads.transfer(p, nil)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
 	return n, err
 }
 
-func (c *Conn) Write(p []byte) (written int, _ error) {
+func (c *Conn) Write(p []byte) (int, error) { return c.writeBoth(p, nil) }
+
+func (c *Conn) writeBoth(head, body []byte) (written int, _ error) {
 	c.writes.mu.Lock()
 	defer c.writes.mu.Unlock()
-	for written < len(p) {
-		n, err := c.writes.transfer(p[written:])
+	for len(head)+len(body) > 0 {
+		if len(head) == 0 {
+			head, body = body, nil
+		}
+		n, err := c.writes.transfer(head, body)
 		if err != nil {
 			return written, err
 		}
 		written += n
+		head, body = head[min(n, len(head)):], body[max(n-len(head), 0):]
 	}
 	return written, nil
 }
@@ -56,28 +62,28 @@ func (c *Conn) Write(p []byte) (written int, _ error) {
 type direction struct {
 	op      string
 	conn    net.Conn
-	call    func(fd int, p []byte) (int, error)
+	call    func(fd int, p, more []byte) (int, error)
 	await   func(attempt func(fd uintptr) bool) error // repeats the attempt whenever the socket is ready
 	attempt func(fd uintptr) bool                     // try, bound once
 
-	mu    sync.Mutex
-	bytes []byte
-	moved int
-	err   error
+	mu          sync.Mutex
+	bytes, more []byte
+	moved       int
+	err         error
 }
 
 func (d *direction) try(fd uintptr) (done bool) {
 	for d.err = syscall.EINTR; d.err == syscall.EINTR; { //nolint:errorlint // an errno comes bare
-		d.moved, d.err = d.call(int(fd), d.bytes)
+		d.moved, d.err = d.call(int(fd), d.bytes, d.more)
 	}
 	return d.err != syscall.EAGAIN //nolint:errorlint // the same
 }
 
-// transfer moves some of p, and fails with the errors of package net.
-func (d *direction) transfer(p []byte) (int, error) {
-	d.bytes = p
+// transfer moves some of p, which is not empty, and then of more. It fails with the errors of package net.
+func (d *direction) transfer(p, more []byte) (int, error) {
+	d.bytes, d.more = p, more
 	err := d.await(d.attempt)
-	d.bytes = nil
+	d.bytes, d.more = nil, nil
 	if err == nil && d.err == nil {
 		return d.moved, nil
 	}

@@ -49,6 +49,23 @@ func TestMoreThanTheBuffersHoldGoesThereAndBack(t *testing.T) {
 	assert.True(t, string(sent) == string(received))
 }
 
+func TestWriteBothLosesNothingWhereverAWriteEnds(t *testing.T) {
+	sent := make([]byte, 16<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
+	for _, head := range []int{0, 300, len(sent) - 300, len(sent)} {
+		ours, theirs := pair(t)
+		go func() {
+			assert.NoError(t, WriteBoth(ours, sent[:head], sent[head:]))
+			ours.Close()
+		}()
+
+		received, err := io.ReadAll(theirs)
+
+		require.NoError(t, err)
+		assert.True(t, string(sent) == string(received), "a head of %d bytes", head)
+	}
+}
+
 func TestErrorsAreThoseOfPackageNet(t *testing.T) {
 	for want, cause := range map[error]func(ours net.Conn, theirs *net.TCPConn){
 		os.ErrDeadlineExceeded: func(ours net.Conn, _ *net.TCPConn) { _ = ours.SetDeadline(time.Now()) },
