@@ -50,10 +50,14 @@ type parsedReply struct {
 	header http.Header
 }
 
-// close sends no TLS goodbye, which could block. Every message has its length, so none is needed.
+// close is for whoever has the connection, once.
+// It sends no TLS goodbye, which could block. Every message has its length, so none is needed.
 func (c *conn) close() {
 	c.expiry.Stop()
 	c.abort()
+	c.reader.Reset(nil)
+	readers.Put(c.reader)
+	c.reader = nil
 }
 
 // exchange writes a request and reads the head of the reply. After an error the connection is closed.

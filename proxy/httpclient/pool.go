@@ -29,9 +29,13 @@ type pool struct {
 	wantsNew bool // a connection was closed so that the next request makes one
 }
 
+// readers spares an outage, in which each request has a new connection, half of its garbage.
+var readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+
 func (p *pool) newConn(link *link) *conn {
 	c := &conn{link: link, pool: p, input: limitedReader{from: link}}
-	c.reader = bufio.NewReader(&c.input)
+	c.reader = readers.Get().(*bufio.Reader)
+	c.reader.Reset(&c.input)
 	c.abort = func() { _ = link.socket.Close() }
 	c.expiry = time.AfterFunc(maxAge-rand.N(maxAge/4), func() { p.expire(c) })
 	return c

@@ -2,9 +2,9 @@
 
 package socket
 
-import "golang.org/x/sys/unix"
+import "syscall"
 
-// Only these tell the race detector which bytes a call touches.
+// Only these tell the race detector which bytes a call touches, and that a reply follows its request.
 
-func read(fd int, p, _ []byte) (int, error)     { return unix.Read(fd, p) }
-func write(fd int, p, more []byte) (int, error) { return unix.Writev(fd, [][]byte{p, more}) }
+func read(fd int, p, _ []byte) (int, error)  { return syscall.Read(fd, p) }
+func write(fd int, p, _ []byte) (int, error) { return syscall.Write(fd, p) }
