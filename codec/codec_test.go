@@ -240,6 +240,20 @@ func TestRecordsBuiltToExplode(t *testing.T) {
 	}
 }
 
+func TestEachByteOfAStringIsCheckedForEscapes(t *testing.T) {
+	for size := 1; size <= 25; size++ {
+		for at := range size {
+			for c := range 256 {
+				text := bytes.Repeat([]byte("a"), size)
+				text[at] = byte(c)
+				if want := c >= ' ' && c < utf8.RuneSelf && c != '"' && c != '\\'; isPlain(text) != want {
+					t.Fatalf("isPlain(%q) is not %v", text, want)
+				}
+			}
+		}
+	}
+}
+
 func FuzzAuto(f *testing.F) {
 	for _, seed := range []string{
 		`{"a":[1,-0.5e+7,true,null],"a":"\u00e9\ud800\n\/"}`, "[\"a\tb\"]", `[01]`, `[1,]`, `["\u12"]`, "[\"\xc3\"]", ` [] x`,

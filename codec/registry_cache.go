@@ -32,6 +32,7 @@ type cacheEntry struct {
 	expires time.Time // zero for a schema by id, which never changes
 	// believeAt is when "no such schema" stops being an outage; zero until the registry has said it.
 	believeAt time.Time
+	hung      bool // the error is an outage that was slow to show
 }
 
 func (r *Registry) cached(key schemaKey) (entry cacheEntry, fresh bool) {
@@ -72,10 +73,12 @@ func (r *Registry) load(key schemaKey) cacheEntry {
 	if fresh { // another load has just ended
 		return old
 	}
-	timeout := loadTimeout
-	if old.schema != nil { // later callers go on with it
+	began, timeout := time.Now(), loadTimeout
+	if old.schema != nil {
 		timeout = refreshTimeout
-		r.store(key, cacheEntry{schema: old.schema, expires: time.Now().Add(timeout)})
+	}
+	if old.schema != nil || old.hung { // later callers do not wait, but go on with what was known
+		r.store(key, cacheEntry{schema: old.schema, err: old.err, expires: began.Add(timeout)})
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -86,7 +89,7 @@ func (r *Registry) load(key schemaKey) cacheEntry {
 	case isOutage && old.schema != nil:
 		entry = cacheEntry{schema: old.schema, expires: now.Add(missingAge)}
 	case isOutage:
-		entry.expires = now.Add(outageAge)
+		entry.expires, entry.hung = now.Add(outageAge), now.Sub(began) > refreshTimeout
 	case errors.Is(entry.err, errMissing) && !key.isLatest() && !r.believes(key.name, &entry, old):
 		entry.err = errNotKnownYet
 		entry.expires = now.Add(min(replicaLag/4, entry.believeAt.Sub(now)))

@@ -3,6 +3,8 @@ package codec
 import (
 	"errors"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -109,5 +111,36 @@ func TestAnUnknownIDIsAskedForAgainAndPushesNoSchemaOut(t *testing.T) {
 		assert.Len(t, c.opts.Registry.cache, maxCached)
 		fake.status.Store(http.StatusServiceUnavailable)
 		assert.Equal(t, "1", mustDecode(t, c, data), "junk pushed out a good schema")
+	})
+}
+
+// A caller that waits takes up one of CONCURRENCY, so many that did would hold up the topics that need no registry.
+func TestOnceTheRegistryHasHungOnlyOneCallerWaitsForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake, c := newFakeRegistry(t, Options{})
+		data := append(fake.add(t, "orders-value", sr.TypeAvro, `"int"`), 2)
+		fake.delay.Store(int64(time.Hour))
+		_, err := decode(c, data)
+		assertOutage(t, err, "no answer in time")
+
+		var callers sync.WaitGroup
+		var waited atomic.Int64
+		for range 600 {
+			time.Sleep(100 * time.Millisecond)
+			callers.Go(func() {
+				began := time.Now()
+				_, err := decode(c, data)
+				waited.Add(int64(time.Since(began)))
+				assertOutage(t, err, "no answer in time")
+			})
+		}
+		callers.Wait()
+		assert.LessOrEqual(t, time.Duration(waited.Load()), time.Minute+registryTimeout)
+
+		fake.delay.Store(int64(5 * time.Second))
+		time.Sleep(outageAge)
+		out, err := decode(c, data)
+		assert.NoError(t, err, "a slow registry is waited for")
+		assert.Equal(t, "1", out)
 	})
 }

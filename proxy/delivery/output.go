@@ -18,16 +18,16 @@ type Output interface {
 // BadOutput is an error of a reply that can never be stored. It fails the request.
 type BadOutput struct {
 	Cause  string // ends "a reply that ...", by the rules for Reply.Cause
-	Detail string // may quote the reply
+	Detail string // may quote the reply, and so a secret of the request
 	TooBig bool   // the reply to a smaller batch may pass
 }
 
 func (b *BadOutput) Error() string { return "with a reply that " + b.Cause }
 
-// Fail makes an accepted reply a failed one.
+// Fail makes an accepted reply a failed one. It leaves Detail to the sender, who knows what to redact.
 func (b *BadOutput) Fail(reply *Reply) {
 	reply.Class, reply.FailedOffsets, reply.TooBig = Failed, nil, b.TooBig && reply.Sent > 1
-	reply.Cause, reply.Detail = "HTTP "+strconv.Itoa(reply.Status)+" "+b.Error(), []byte(b.Detail)
+	reply.Cause = "HTTP " + strconv.Itoa(reply.Status) + " " + b.Error()
 }
 
 // store makes one attempt to write a job's output. It does so during a stop too, so that a

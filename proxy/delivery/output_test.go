@@ -108,7 +108,7 @@ func TestAnOutputThatCannotBeStoredFailsItsRecordAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		topic := &replyTopic{write: func(_ context.Context, offsets []int64) error {
 			if slices.Contains(offsets, 41) {
-				return &BadOutput{Cause: "is too large"}
+				return &BadOutput{Cause: "is too large", Detail: "Bearer secret"}
 			}
 			return nil
 		}}
@@ -121,6 +121,7 @@ func TestAnOutputThatCannotBeStoredFailsItsRecordAlone(t *testing.T) {
 		require.Len(t, letters, 1)
 		assert.EqualValues(t, 41, letters[0].Record.Offset)
 		assert.Equal(t, "HTTP 200 with a reply that is too large", letters[0].Reply.Cause)
+		assert.Empty(t, letters[0].Reply.Detail, "only the sender knows which secrets to take out")
 		assert.Len(t, topic.read(), 99)
 	})
 }

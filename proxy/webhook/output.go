@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"kafkapush/codec"
 	"kafkapush/proxy/delivery"
 	"kafkapush/proxy/httpclient"
 	"kafkapush/proxy/record"
@@ -37,11 +37,11 @@ func (a *answer) readWithOutput(response *httpclient.Response, sent []record.Rec
 		reply.Output, err = m.ReadOutput(m.ctx, m.Deadline, &sent[0], m.withTrace(response.Header), body)
 	}
 	if bad, isBad := errors.AsType[*delivery.BadOutput](err); isBad {
-		bad.Detail = a.shown(bad.Detail, maxDetail)
 		bad.Fail(&reply)
+		reply.Detail = []byte(a.shown(bad.Detail, maxDetail))
 		if a.to.Config.Log.Bodies {
 			a.to.Log.Info("REPLY_TOPIC cannot take a reply", "topic", a.to.Topic, "partition", a.to.Partition, "offset", sent[0].Offset,
-				"cause", reply.Cause, "detail", bad.Detail)
+				"cause", reply.Cause, "detail", string(reply.Detail))
 		}
 	}
 	return reply
@@ -67,7 +67,7 @@ func (a *answer) readWhole(response *httpclient.Response) error {
 // besideVerdict returns the "records" of a body that has the verdict's member, and any other body whole.
 func besideVerdict(body []byte, member string) []byte {
 	var object map[string]json.RawMessage
-	_ = json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &object) // what is no object has no verdict
+	_ = json.Unmarshal(codec.TrimByteOrderMark(body), &object) // what is no object has no verdict
 	var records []byte
 	hasVerdict := false
 	for name, value := range object {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"kafkapush/codec"
 	"kafkapush/proxy/delivery"
 	"kafkapush/proxy/httpclient"
 	"kafkapush/proxy/record"
@@ -92,7 +93,7 @@ func (a *answer) skim(response *httpclient.Response) {
 
 func (a *answer) readVerdict(response *httpclient.Response, sent []record.Record) ([]int64, error) {
 	_, cut := a.body.ReadFrom(io.LimitReader(response, int64(a.to.format.verdict.maxBytes+64*len(sent))))
-	failed, err := a.to.format.verdict.read(bytes.TrimPrefix(a.body.Bytes(), []byte("\ufeff")), a.to.TopicPartition, sent)
+	failed, err := a.to.format.verdict.read(codec.TrimByteOrderMark(a.body.Bytes()), a.to.TopicPartition, sent)
 	if cut != nil {
 		return nil, cmp.Or(err, errCutShort)
 	}
