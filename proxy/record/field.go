@@ -41,7 +41,7 @@ func longField(src []byte, at int) (field []byte, next int) {
 
 // Varint is binary.Varint by index, which spares the cutting of a slice for each of a record's dozen.
 func Varint(src []byte, at int) (value int64, next int) {
-	for shift := 0; shift < 64 && at < len(src); shift += 7 {
+	for shift := 0; at < len(src) && (shift < 63 || src[at] < 2); shift += 7 { // the tenth byte has one bit
 		b := src[at]
 		at++
 		if value |= int64(b&0x7f) << (shift & 63); b < 0x80 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -48,6 +49,25 @@ func TestBatch(t *testing.T) {
 		`{"topic":"orders","partition":3,"offset":42,"timestamp":"1969-12-31T23:59:59.999Z","key_base64":"/w==",`+
 		`"headers":[{"key_base64":"/g==","value_base64":"/Q=="},{"key":"","value":""},{"key":"n","value":null}],"value_base64":"YQA="},`+
 		`{"topic":"orders","partition":3,"offset":9223372036854775807,"timestamp":null,"timestamp_ms":1798884000120000000,"key":null,"headers":[],"value":null}]}`, got.body)
+}
+
+func TestARecordIsWrittenTheSameWhateverItsNeighbours(t *testing.T) {
+	random, r := rand.New(rand.NewPCG(1, 2)), newRig(t)
+	choices := []record.Headers{nil, headers("a", "1"), headers("a", "2"), headers("a", "1", "\xfe", "\xfd")}
+	texts := [][]byte{nil, []byte("{}"), {0xff}}
+	for range 20 {
+		var records []record.Record
+		var alone []string
+		for offset := range int64(12) {
+			one := record.Record{
+				Offset: offset, Timestamp: sampleTime + random.Int64N(2000), Headers: choices[random.IntN(len(choices))],
+				Key: texts[random.IntN(len(texts))], Value: texts[random.IntN(len(texts))],
+			}
+			records = append(records, one)
+			alone = append(alone, strings.TrimSuffix(strings.TrimPrefix(r.deliver(t, one).body, `{"records":[`), "]}"))
+		}
+		require.Equal(t, `{"records":[`+strings.Join(alone, ",")+"]}", r.deliver(t, records...).body)
+	}
 }
 
 func TestBatchesStopAtTheSizeLimit(t *testing.T) {

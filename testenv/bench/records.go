@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,6 +24,7 @@ type shape struct {
 	keys        int
 	hotKey      bool // every other record has the same key
 	headers     int
+	ownHeader   bool // the first holds an id that differs in each record; the others never do
 	encoding    encoding
 	compression string
 	kafkaBatch  int // most bytes in one, unless a record is larger
@@ -116,10 +118,15 @@ func (g *generator) appendKey(dst []byte, n int) []byte {
 }
 
 func (g *generator) record(topic string, n int) *kgo.Record {
-	return &kgo.Record{
+	r := &kgo.Record{
 		Topic: topic, Partition: int32(g.partition(n)),
 		Key: g.appendKey(nil, n), Value: g.appendValue(nil, n), Headers: g.headers,
 	}
+	if g.ownHeader {
+		r.Headers = slices.Clone(g.headers)
+		r.Headers[0].Value = fmt.Appendf(nil, "id-%07d", n)
+	}
+	return r
 }
 
 var compressions = map[string]kgo.CompressionCodec{

@@ -116,6 +116,10 @@ var mainRows = []row{{
 	sides:   []side{ours, {name: "Kafka Connect", peer: connect{positions: true}}, {name: "Bento", peer: bento{Batch: 500, Envelope: true}}},
 	targets: []target{{metric: perCPUSecond, must: 9, goal: 12}, lessMemory},
 }, {
+	name: "batches of 500, an id in a header", data: shape{records: long.records, headers: 2, ownHeader: true}, env: env{"BATCH_MAX_RECORDS": "500"},
+	sides:   []side{ours, {name: "Kafka Connect", peer: connect{positions: true}}},
+	targets: []target{{metric: perCPUSecond}, lessMemory},
+}, {
 	name: "batches of 100 × 8 KB", data: shape{records: 96_000, size: 8000, headers: 2},
 	sides: []side{ours,
 		{name: "Bento, envelope", peer: bento{Batch: 100, Envelope: true}},

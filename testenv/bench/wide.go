@@ -18,7 +18,7 @@ var wideRows = []row{
 	{name: "binary 900 KB", data: encoded(asBinary, 900_000)},
 
 	{name: "headers 0", data: shape{records: 800_000}},
-	{name: "headers 20", data: shape{records: 400_000, headers: 20}},
+	{name: "headers 20, one with an id", data: shape{records: 400_000, headers: 20, ownHeader: true}},
 
 	{name: "one record per Kafka batch", data: shape{records: 200_000, headers: 2, kafkaBatch: 512}},
 	{name: "compression gzip", data: compressed("gzip")},
