@@ -21,7 +21,7 @@ type planWalk struct {
 	number, other big.Int // kept for their memory
 }
 
-func (w *planWalk) writeLetter() bool {
+func (w *planWalk) giveUp() bool {
 	w.steps = -1
 	return false
 }
@@ -32,7 +32,7 @@ func (w *planWalk) fits(p *plan, n int32) bool {
 	case p == nil:
 		return true
 	case w.steps < 0, w.open > 8*maxDepth: // a $ref may lead to itself
-		return w.writeLetter()
+		return w.giveUp()
 	case p.Bool != nil:
 		return *p.Bool
 	}
@@ -49,7 +49,7 @@ func (w *planWalk) askLibrary(s *jsonschema.Schema, n int32) bool {
 	w.steps -= int(w.next(n)-n) + len(w.raw(n))/256
 	instance, err := w.instance(n, w.copy)
 	if err != nil {
-		return w.writeLetter()
+		return w.giveUp()
 	}
 	return s.Validate(instance) == nil
 }
@@ -143,7 +143,7 @@ func (w *planWalk) isInteger(n int32) bool {
 	}
 	d, err := parseDecimal(w.raw(n))
 	if err != nil {
-		return w.writeLetter()
+		return w.giveUp()
 	}
 	return d.scale <= 0 || d.rescale(0)
 }
@@ -171,7 +171,7 @@ func (w *planWalk) fitsNumber(p *plan, n int32) bool {
 func (w *planWalk) crossMultiply(n int32, fraction *big.Rat) bool {
 	d, err := parseDecimal(w.raw(n))
 	if err != nil {
-		return w.writeLetter()
+		return w.giveUp()
 	}
 	w.number.Mul(d.unscaled(), fraction.Denom())
 	w.other.Set(fraction.Num())
