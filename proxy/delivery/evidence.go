@@ -21,7 +21,7 @@ const (
 // evidence is what a topic's recent requests say of the webhook.
 type evidence struct {
 	lastAccepted   time.Time // when the newest accepted request was sent
-	lastNewFailure time.Time // when the newest request was sent that failed for the first time
+	lastNewFailure time.Time // when records were last refused that were not yet suspected
 	lastCulprit    time.Time // when a request last passed right after a dead letter
 	// recoveries has, for each class, the requests that got through after refusals:
 	// oldest first, and each with fewer refusals than the one before.
@@ -51,11 +51,11 @@ func (e *evidence) accepted(s *suspicion, sent time.Time, afterLetter bool) {
 	}
 }
 
-// singlesOut reports whether the webhook has worked for others while a job failed: it accepted a
-// request after the job's retry was refused, or the last new request that it got. That goes by when a
-// request was sent, as one that was under way when an outage began says nothing of the webhook as it is now.
+// singlesOut reports whether the webhook has worked for others while a job failed: it accepted a request
+// after the job's retry was refused, or after every new failure. That request must have been sent after the
+// refusal came back. Requests that overlap can end in any order, and an outage may begin between them.
 func (e *evidence) singlesOut(s *suspicion) bool {
-	return !e.lastAccepted.Before(s.since) || e.lastAccepted.After(e.lastNewFailure)
+	return !e.lastAccepted.Before(s.since) || !e.lastAccepted.Before(e.lastNewFailure)
 }
 
 func (e *evidence) hadCulprit() bool { return time.Since(e.lastCulprit) < culpritMemory }

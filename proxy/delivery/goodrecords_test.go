@@ -72,6 +72,38 @@ func TestAShortOutageCostsNoDeadLetter(t *testing.T) {
 	}
 }
 
+// Replies overtake each other, so the last request before a crash may pass while an earlier one is cut off.
+func TestACrashInLightTrafficCostsNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	for name, throttled := range map[string]float64{"well before": 0, "throttling before": 0.2} {
+		inShapes(t, name, shapes(3, 12), func(t *testing.T, s shape) {
+			for seed := range uint64(40) {
+				var mu sync.Mutex
+				random := rand.New(rand.NewPCG(seed, 0))
+				from, to := time.Now().Add(time.Second), time.Now().Add(46*time.Second)
+				r := startRig(t, s.options(t), s.partitions, nil, func(Request) Reply {
+					mu.Lock()
+					work, refuses := time.Duration(random.Int64N(int64(300*time.Millisecond))), random.Float64() < throttled
+					mu.Unlock()
+					if refuses && time.Now().Before(from) {
+						return answer(429)
+					}
+					time.Sleep(work)
+					if now := time.Now(); now.After(from) && now.Before(to) {
+						return answer(502)
+					}
+					return answer(200)
+				})
+				r.feed(r.logs, 90*time.Millisecond, 950*time.Millisecond)
+				time.Sleep(time.Minute)
+
+				require.Zero(t, r.letterCount(), "seed %d", seed)
+				require.True(t, r.done(), "seed %d", seed)
+			}
+		})
+	}
+}
+
 func TestALongOutageCostsAFewDeadLettersAndFewRequests(t *testing.T) {
 	t.Parallel()
 	for name, reply := range outages {

@@ -35,7 +35,9 @@ type job struct {
 
 // follower returns a job for records that were in this one, and are suspected with it.
 func (j *job) follower(entries []*entry) *job {
-	return &job{entries: entries, setbacks: j.setbacks, suspicion: suspicion{since: j.since, singledOut: j.singledOut}}
+	follower := &job{entries: entries, setbacks: j.setbacks, suspicion: j.suspicion}
+	clear(follower.refusals[:])
+	return follower
 }
 
 // split leaves the first n records in the job, and puts the rest behind it.

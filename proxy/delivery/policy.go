@@ -19,6 +19,7 @@ type suspicion struct {
 	// refusals counts, by class, the replies to exactly these records that they may have caused.
 	refusals [Failed + 1]int
 	// The halves of a batch inherit the rest.
+	suspected  bool      // they may have caused a refusal
 	since      time.Time // from when a retry was refused too; zero before that
 	singledOut bool      // other records of the topic were accepted between two of their failures
 }
@@ -68,13 +69,14 @@ func (p *policy) beforeSend(s *suspicion) {
 func (p *policy) refused(j *job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if j.setbacks == 0 && j.sent.After(p.evidence.lastNewFailure) {
-		p.evidence.lastNewFailure = j.sent
+	if !j.suspected {
+		p.evidence.lastNewFailure = time.Now()
 	}
 	if j.reply.blameless() {
 		return
 	}
 	class := j.reply.Class
+	j.suspected = true
 	j.refusals[class]++
 	if j.since.IsZero() && (class == Rejected || j.refusals[class] >= min(2, p.attempts())) {
 		j.since = time.Now()
