@@ -147,6 +147,10 @@ func (a *Agent) poll(ctx context.Context) error {
 	}
 	var paused []record.TopicPartition
 	for id, p := range a.partitions {
+		if p.Refused != a.refused {
+			p.Refused = a.refused
+			a.publish(p)
+		}
 		if changed || !p.current {
 			a.obey(p, err == nil)
 		}
@@ -213,8 +217,8 @@ func (a *Agent) publishWaits() {
 			wait.Since, wait.Attempts = w.Since.UTC().Truncate(time.Second), 0 // or each retry would cost a commit
 		}
 		last, next := *cmp.Or(p.Waiting, noWait), *cmp.Or(wait, noWait)
-		if p.Refused != a.refused || next != last && (next.Offset != last.Offset || next.Status != last.Status || time.Since(p.waitAt) >= rewordInterval) {
-			p.Waiting, p.Refused, p.waitAt = wait, a.refused, time.Now()
+		if next != last && (next.Offset != last.Offset || next.Status != last.Status || time.Since(p.waitAt) >= rewordInterval) {
+			p.Waiting, p.waitAt = wait, time.Now()
 			a.publish(p)
 		}
 	}

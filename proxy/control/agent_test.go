@@ -180,6 +180,18 @@ func TestARefusedInstanceAsksSeldomAndNoticesAGrant(t *testing.T) {
 	})
 }
 
+func TestARefusalIsCommittedAsSoonAsDeliveryStarts(t *testing.T) {
+	newScene(t, func(t *testing.T, s *scene) {
+		s.Fail(side, kmsg.OffsetFetch, kerr.CoordinatorLoadInProgress, always) // so that the partition arrives first
+		s.start()
+		time.Sleep(time.Millisecond)
+		s.Fail(side, kmsg.OffsetFetch, kerr.GroupAuthorizationFailed, always)
+		require.Eventually(t, func() bool { return s.fetches() > 0 }, time.Minute, time.Millisecond)
+		time.Sleep(100 * time.Millisecond)
+		assert.Contains(t, s.view().Partition(orders0).Refused, "may not use this group")
+	})
+}
+
 func TestASeekWhoseCommandDiedIsMadeOnce(t *testing.T) {
 	newScene(t, func(t *testing.T, s *scene) {
 		stop := s.start()
