@@ -39,17 +39,17 @@ func TestAnAvroTypeMayBeUsedBeforeItIsDeclared(t *testing.T) {
 func TestAWrongAvroSchemaIsRefusedWithTheCause(t *testing.T) {
 	t.Parallel()
 	for schema, says := range map[string]string{
-		"/*\n*/{\n\"type\":\"int\",\n}":                  "not JSON, in line 4",
-		`"int" "long"`:                                   "not JSON",
-		`/* "int"`:                                       "not JSON",
-		`["text"]`:                                       `unknown type "text"`,
-		`["int",["long"]]`:                               "union",
-		`{"type":"array"}`:                               "a type is missing",
-		`{"type":"fixed","name":"F"}`:                    `F needs a "size"`,
-		`{"type":"record","fields":[]}`:                  `no "name"`,
-		`{"type":"record","name":"R"}`:                   `R needs a list of "fields"`,
-		`{"type":"enum","name":"E","symbols":["A","A"]}`: "symbol 2 of E",
-		`{"type":"record","name":"R","fields":[{"name":"a"}]}`:                                        `field "a": a type is missing`,
+		"/*\n*/{\n\"type\":\"int\",\n}":                        "not JSON, in line 4",
+		`"int" "long"`:                                         "not JSON",
+		`/* "int"`:                                             "not JSON",
+		`["text"]`:                                             `unknown type "text"`,
+		`["int",["long"]]`:                                     "union",
+		`{"type":"array"}`:                                     "a type is missing",
+		`{"type":"fixed","name":"F"}`:                          `F needs a "size"`,
+		`{"type":"record","fields":[]}`:                        `no "name"`,
+		`{"type":"record","name":"R"}`:                         `R needs a list of "fields"`,
+		`{"type":"enum","name":"E","symbols":["A","A"]}`:       "symbol 2 of E",
+		`{"type":"record","name":"R","fields":[{"name":"a"}]}`: `field "a": a type is missing`,
 		`{"type":"record","name":"R","fields":[{"name":"a","type":"int"},{"name":"a","type":"int"}]}`: "field 2 of R",
 	} {
 		_, err := New(Options{Name: "avro", Schema: []byte(schema)})

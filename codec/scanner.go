@@ -2,9 +2,8 @@ package codec
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"slices"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Lenient takes repeated names, and half of a surrogate pair as JavaScript writes it

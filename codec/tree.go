@@ -1,13 +1,12 @@
 package codec
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"io"
 	"strconv"
 	"strings"
 	"sync"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // tree is a JSON value laid out flat, so that it can be walked in a schema's

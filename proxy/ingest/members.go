@@ -2,12 +2,11 @@ package ingest
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/codec"
 	"kafkapush/proxy/broker/produce"

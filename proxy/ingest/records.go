@@ -3,12 +3,11 @@ package ingest
 import (
 	"bytes"
 	"context"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/proxy/broker/produce"
 	"kafkapush/proxy/record"

@@ -2,11 +2,10 @@ package ingest
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"unicode/utf8"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/codec"
 )

@@ -1,13 +1,12 @@
 package server
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/codec"
 	"kafkapush/proxy/broker/produce"

@@ -2,10 +2,9 @@ package webhook
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"slices"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/codec"
 	"kafkapush/proxy/record"

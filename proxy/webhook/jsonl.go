@@ -2,9 +2,8 @@ package webhook
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"kafkapush/codec"
 	"kafkapush/proxy/record"
