@@ -1,6 +1,6 @@
 # docker build --build-arg VERSION=1.0.0 -t kafkapush .
 # docker buildx build --platform linux/amd64,linux/arm64 ...
-ARG BUILD_IMAGE=golang:1.26
+ARG BUILD_IMAGE=golang:1.27
 ARG BASE_IMAGE=scratch
 
 # Go cross-compiles, so this stage runs natively whatever the target. The legacy builder, which

@@ -4,6 +4,7 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -144,8 +145,8 @@ func (e *fieldError) Error() string {
 		return e.problem
 	}
 	var path strings.Builder
-	for i := len(e.path) - 1; i >= 0; i-- {
-		path.WriteString("." + e.path[i])
+	for _, name := range slices.Backward(e.path) {
+		path.WriteString("." + name)
 	}
 	return "field " + strconv.Quote(excerpt(path.String()[1:])) + ": " + e.problem
 }

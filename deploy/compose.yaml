@@ -28,7 +28,7 @@ services:
         condition: service_started
 
   handler:
-    image: python:3.13-alpine
+    image: python:3.15-alpine
     command: [python, /app/handler.py]
     init: true
     user: nobody

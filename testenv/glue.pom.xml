@@ -24,12 +24,12 @@
     <dependency>
       <groupId>software.amazon.glue</groupId>
       <artifactId>schema-registry-serde</artifactId>
-      <version>1.1.27</version>
+      <version>3.0.1</version>
     </dependency>
     <dependency>
       <groupId>com.google.protobuf</groupId>
       <artifactId>protobuf-java-util</artifactId>
-      <version>3.25.5</version>
+      <version>4.37.1</version>
     </dependency>
   </dependencies>
 </project>

@@ -72,7 +72,7 @@ func (p *Pipeline) Usable() bool {
 // Send reports whether the broker may get the request. If so, done is called once, in
 // order and on another goroutine, with the reply, or with nil when the connection fails.
 func (p *Pipeline) Send(request kmsg.Request, timeout time.Duration, done func(kmsg.Response)) bool {
-	x := &pipelined{Exchange: Exchange{Request: request}, began: time.Now(), timeout: timeout, done: done}
+	x := &pipelined{Request: request, began: time.Now(), timeout: timeout, done: done}
 	p.mu.Lock()
 	if p.closed {
 		p.mu.Unlock()

@@ -50,7 +50,7 @@ func (call Invocation) setPause(ctx context.Context, do string) error {
 		return err
 	}
 	defer p.Close()
-	request := control.Request{Order: control.Order{Do: do}, Offsets: map[record.TopicPartition]int64{}, Timeout: *timeout}
+	request := control.Request{Do: do, Offsets: map[record.TopicPartition]int64{}, Timeout: *timeout}
 	switch {
 	case topics == nil && numbers == nil:
 		request.Scope = control.ScopeGroup

@@ -116,7 +116,7 @@ func (call Invocation) peek(ctx context.Context, p *proxy.Parts, query *peek.Que
 }
 
 func requestText(r peek.Request) string {
-	text := "# " + record.ID{TopicPartition: record.TopicPartition{Topic: r.Topic, Partition: r.Partition}, Offset: r.FirstOffset}.String()
+	text := "# " + record.ID{Topic: r.Topic, Partition: r.Partition, Offset: r.FirstOffset}.String()
 	if r.LastOffset > r.FirstOffset {
 		text += fmt.Sprint(" to ", r.LastOffset)
 	}

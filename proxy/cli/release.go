@@ -70,7 +70,7 @@ func Release(ctx context.Context, call Invocation) error {
 		return fmt.Errorf("no instance of the group %s is running, and only an instance can release a record", g.Name)
 	}
 	report := &releaseReport{Group: g.Name, Drop: *drop}
-	request := control.Request{Order: control.Order{Do: control.Lift, Drop: *drop}, Offsets: map[record.TopicPartition]int64{}, Timeout: *timeout}
+	request := control.Request{Do: control.Lift, Drop: *drop, Offsets: map[record.TopicPartition]int64{}, Timeout: *timeout}
 	if named != nil {
 		request.Do, request.Offsets[named[0].TopicPartition] = control.Release, named[0].Offset
 		err = report.planRecord(g, named[0])

@@ -74,7 +74,7 @@ func Seek(ctx context.Context, call Invocation) error {
 		err = checkMovable(g, offsets)
 	}
 	if err == nil && *yes {
-		report.outcome, err = call.issue(ctx, g, control.Request{Order: control.Order{Do: control.Seek}, Offsets: offsets, Timeout: *timeout})
+		report.outcome, err = call.issue(ctx, g, control.Request{Do: control.Seek, Offsets: offsets, Timeout: *timeout})
 	}
 	if err != nil {
 		return err

@@ -71,10 +71,7 @@ func (r *RecordIDs) EnvDecode(text string) error {
 		if !ValidTopic(topic) || err1 != nil || err2 != nil {
 			return fmt.Errorf("%q is not topic:partition:offset, such as orders:3:41", item)
 		}
-		*r = append(*r, record.ID{
-			TopicPartition: record.TopicPartition{Topic: topic, Partition: int32(partition)},
-			Offset:         int64(offset),
-		})
+		*r = append(*r, record.ID{Topic: topic, Partition: int32(partition), Offset: int64(offset)})
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ type partition struct {
 // handle is the Consumer's handler. A pause ends the Engine's run as a handover does,
 // and keeps the partition open, so that its lag stays current.
 func (a *Agent) handle(stop, abort context.Context, source *fetch.Partition, progress record.Progress) record.Progress {
-	p := &partition{note: note{Orders: decodeNote(progress.Note).Orders}, id: source.TopicPartition, source: source, since: time.Now(), arrived: a.polls.Load(), wake: broker.NewSignal()}
+	p := &partition{Orders: decodeNote(progress.Note).Orders, id: source.TopicPartition, source: source, since: time.Now(), arrived: a.polls.Load(), wake: broker.NewSignal()}
 	a.mu.Lock()
 	a.partitions[p.id] = p
 	p.informed, p.Refused = a.refused != "", a.refused

@@ -106,8 +106,7 @@ func Read(letter record.Record) (Stored, bool) {
 		return n
 	}
 	stored := Stored{
-		Group:          facts[0],
-		TopicPartition: record.TopicPartition{Topic: facts[1], Partition: int32(number(facts[2], 32))},
+		Group: facts[0], Topic: facts[1], Partition: int32(number(facts[2], 32)),
 		Record: record.Record{
 			Offset: number(facts[3], 64), Timestamp: number(facts[4], 64),
 			Key: letter.Key, Value: letter.Value, Headers: letter.Headers[:start:start],

@@ -44,7 +44,7 @@ func stored(t *testing.T, letter delivery.Letter) record.Record {
 }
 
 var sample = delivery.Letter{
-	TopicPartition: record.TopicPartition{Topic: "orders", Partition: 3},
+	Topic: "orders", Partition: 3,
 	Record: record.Record{
 		Offset: 41, Timestamp: 1798884000123, Key: []byte("c-7"), Value: []byte{0xff, 0},
 		Headers: record.Headers{}.Append("hop", []byte("1")).Append("n", nil),

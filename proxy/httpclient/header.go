@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"iter"
+	"maps"
 	"net/http"
 	"strconv"
 	"sync/atomic"
@@ -126,9 +127,7 @@ func (f *fixedHeaders) current() *fixedLines {
 		extra = last.extra // a file that is half written changes nothing
 	}
 	header := http.Header{"Host": {f.host}, "User-Agent": {"kafkapush"}}
-	for name, values := range extra {
-		header[name] = values
-	}
+	maps.Copy(header, extra)
 	if token := from[1]; token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	} else if e.Username.IsSet() {

@@ -73,10 +73,7 @@ func (p *Parser) begin(ctx context.Context, topic string, header http.Header) pr
 	p.ctx, p.headers, p.repeated = ctx, p.headers[:0], 0
 	p.readKeptHeaders(header)
 	p.arena = slices.Grow(p.arena, 1) // not nil, so that an empty field is not taken for null
-	return produce.Message{
-		TopicPartition: record.TopicPartition{Topic: topic, Partition: produce.AnyPartition},
-		Record:         record.Record{Timestamp: time.Now().UnixMilli()},
-	}
+	return produce.Message{Topic: topic, Partition: produce.AnyPartition, Timestamp: time.Now().UnixMilli()}
 }
 
 // Topic returns the topic of this name, if it may be written.

@@ -2,6 +2,7 @@ package mapping
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/itchyny/gojq"
 )
@@ -122,8 +123,8 @@ func ofTerm(t *gojq.Term, output *demand) *demand {
 			output, indexes = whole, union(indexes, ofString(i.Str), ofQuery(i.Start, whole), ofQuery(i.End, whole))
 		}
 	}
-	for i := len(t.SuffixList) - 1; i >= 0; i-- {
-		if suffix := t.SuffixList[i]; suffix.Index != nil {
+	for _, suffix := range slices.Backward(t.SuffixList) {
+		if suffix.Index != nil {
 			index(suffix.Index)
 		} else if suffix.Iter {
 			output = whole

@@ -103,8 +103,8 @@ func TestNoRecordAffectsTheNext(t *testing.T) {
 		`TRANSFORM=.value as $v | label $out | $v.t[] | if . == "fail" then error elif . == "out" then break $out else $v + {x: .} end`,
 	}
 	var values []string
-	for _, f := range strings.Fields(`[] [true] [false] [false,1] [1,2,3] [1,"fail"] ["fail"] 7`) {
-		for _, t := range strings.Fields(`[] [1] [1,2] [1,"out",2] [1,"fail"] ["fail"]`) {
+	for f := range strings.FieldsSeq(`[] [true] [false] [false,1] [1,2,3] [1,"fail"] ["fail"] 7`) {
+		for t := range strings.FieldsSeq(`[] [1] [1,2] [1,"out",2] [1,"fail"] ["fail"]`) {
 			values = append(values, `{"f":`+f+`,"t":`+t+`,"k`+strconv.Itoa(len(values))+`":1}`)
 		}
 	}

@@ -44,7 +44,7 @@ type reader struct {
 }
 
 func newReader(group string, log *fetch.Partition, skipped record.Progress, end int64) *reader {
-	return &reader{group: group, log: log, skipped: skipped, end: end, Span: record.Span{To: skipped.Offset}, records: make([]record.Record, 0, readSize)}
+	return &reader{group: group, log: log, skipped: skipped, end: end, To: skipped.Offset, records: make([]record.Record, 0, readSize)}
 }
 
 // next reads a range, which may hold no letter, and reports false at the end or

@@ -12,7 +12,6 @@ import (
 
 	"kafkapush/proxy/config"
 	"kafkapush/proxy/delivery"
-	"kafkapush/proxy/record"
 )
 
 // BenchmarkAttempt includes the export. Each record is in a trace of its own.
@@ -26,7 +25,7 @@ func BenchmarkAttempt(b *testing.B) {
 			tracer, err := New(cfg, slog.New(slog.DiscardHandler))
 			require.NoError(b, err)
 			defer tracer.Close()
-			request, start := delivery.Request{TopicPartition: record.TopicPartition{Topic: "orders"}}, tracer.Attempts(Process)
+			request, start := delivery.Request{Topic: "orders"}, tracer.Attempts(Process)
 			for n := range size {
 				request.Records = append(request.Records, traced(parentNumber(n+1)))
 			}

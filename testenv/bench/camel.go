@@ -25,7 +25,7 @@ func (c camel) begin(t *trial, job env) (*testenv.Instance, func()) {
 		job["KAFKA_BROKERS"], job["KAFKA_TOPICS"]+job["PRODUCE_TOPICS"], job["KAFKA_GROUP"], job["WEBHOOK_URL"], job["PORT"]))
 	if j.Instance == nil {
 		classpath := filepath.Join(testenv.CamelJars(t), "*") + ":" + j.dir
-		out, err := exec.Command(t.javaTool("javac"), "-proc:none", "-cp", classpath, j.write("CamelPeer.java", camelSource)).CombinedOutput()
+		out, err := exec.Command("javac", "-proc:none", "-cp", classpath, j.write("CamelPeer.java", camelSource)).CombinedOutput()
 		require.NoError(t, err, "%s", out)
 		j.start(t, "256m", nil, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classpath, "CamelPeer", jobFile)
 	}

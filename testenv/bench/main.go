@@ -22,15 +22,15 @@ import (
 )
 
 type options struct {
-	rows                          *regexp.Regexp
-	runs                          int
-	scale                         float64
-	soak                          time.Duration
-	kafka, chart                  string
-	binary, baseline              string
-	camel                         bool
-	bento, httpSink, knative, jdk string
-	env                           testenv.Env
+	rows                     *regexp.Regexp
+	runs                     int
+	scale                    float64
+	soak                     time.Duration
+	kafka, chart             string
+	binary, baseline         string
+	camel                    bool
+	bento, httpSink, knative string
+	env                      testenv.Env
 }
 
 // bench is what all trials share.
@@ -59,7 +59,6 @@ func main() {
 	flag.BoolVar(&o.camel, "camel", true, "run Apache Camel, from Maven Central")
 	flag.StringVar(&o.httpSink, "http-sink", "", "`path` of the jar of Aiven's HTTP sink, to run in Kafka Connect")
 	flag.StringVar(&o.knative, "knative", "", "`path` of the built data-plane directory of Knative's eventing-kafka-broker")
-	flag.StringVar(&o.jdk, "jdk", "", "`path` of the JDK for those three (default: java and javac on PATH)")
 	flag.StringVar(&o.bento, "bento", "", "`path` of Bento, with its kafka, io, pure and confluent components")
 	flag.StringVar(&o.chart, "chart", "", "write the ratios against the best peers to this SVG `file`")
 	flag.Func("env", "add `NAME=VALUE` to kafkapush's environment; may be repeated", func(text string) error {

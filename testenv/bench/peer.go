@@ -40,17 +40,10 @@ type jvm struct {
 func (j *jvm) start(t *trial, heap string, settings env, args ...string) {
 	if j.Instance == nil {
 		j.Instance = t.pinned(j.owner, settings, append([]string{
-			t.javaTool("java"), "-Xmx" + heap, "-Xms" + heap, "-XX:+UseSerialGC", "-XX:-UsePerfData",
+			"java", "-Xmx" + heap, "-Xms" + heap, "-XX:+UseSerialGC", "-XX:-UsePerfData",
 			"-XX:-UseDynamicNumberOfCompilerThreads", // a compiler that ends takes its CPU time with it
 		}, args...)...)
 	}
-}
-
-func (o options) javaTool(name string) string {
-	if o.jdk == "" {
-		return name
-	}
-	return filepath.Join(o.jdk, "bin", name)
 }
 
 // write replaces one of its files whole, and returns the path.

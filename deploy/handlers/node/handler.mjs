@@ -1,5 +1,5 @@
 // A sample handler: it takes a batch of orders from kafkapush and writes a
-// receipt for each back to Kafka through /produce. It needs Node 18 or later.
+// receipt for each back to Kafka through /produce. It needs Node 26 or later.
 //
 //   PRODUCE_TOKEN=secret node deploy/handlers/node/handler.mjs
 import { createServer } from "node:http";

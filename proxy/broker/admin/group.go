@@ -176,7 +176,7 @@ func (g *Group) StoreMetadata(ctx context.Context, texts map[record.TopicPartiti
 	for _, offset := range []int64{-1, 0} {
 		commits := map[record.TopicPartition]group.OffsetCommit{}
 		for id, text := range texts {
-			commits[id] = group.OffsetCommit{Progress: record.Progress{Offset: offset}, Metadata: text}
+			commits[id] = group.OffsetCommit{Offset: offset, Metadata: text}
 		}
 		if err = g.commit(ctx, commits); err != nil && !group.IsAny(err, kerr.OffsetOutOfRange, kerr.InvalidRequest, kerr.UnknownServerError) {
 			return err

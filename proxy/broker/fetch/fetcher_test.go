@@ -14,7 +14,7 @@ func TestABacklogIsAskedForInWholeBatches(t *testing.T) {
 		r.partitions[orders0] = nil
 		defer clear(r.partitions)
 		for batchBytes, want := range map[int]int{0: 250_000, 160: 249_930, 128_000: 136_000, 125_000: 250_000, 900_000: 900_000} {
-			assert.Equal(t, want, r.share(&Partition{fetchState: fetchState{behind: true, batchBytes: batchBytes}}), "batches of %d bytes", batchBytes)
+			assert.Equal(t, want, r.share(&Partition{behind: true, batchBytes: batchBytes}), "batches of %d bytes", batchBytes)
 		}
 	})
 }

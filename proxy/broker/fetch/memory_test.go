@@ -89,7 +89,7 @@ func TestManyTopicsTogetherStayWithinTheFormula(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		const size = 200_000
 		var ids []record.TopicPartition
-		for _, name := range strings.Split("abcdefghijklmnopqrstuvwxyz", "") {
+		for name := range strings.SplitSeq("abcdefghijklmnopqrstuvwxyz", "") {
 			r.CreateTopic(name, 0)
 			ids = append(ids, record.TopicPartition{Topic: name})
 			r.append(ids[len(ids)-1], newBatch(1, size, compress.None))

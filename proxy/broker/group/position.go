@@ -143,7 +143,7 @@ func (f *positionFinder) commitStart(ctx context.Context, who Identity, name str
 	starts, level := map[record.TopicPartition]OffsetCommit{}, slog.LevelInfo
 	var skipped []string
 	for _, id := range ids {
-		starts[id] = OffsetCommit{Progress: record.Progress{Offset: offsets[id]}, TopicID: metadata.Topics[name].ID}
+		starts[id] = OffsetCommit{Offset: offsets[id], TopicID: metadata.Topics[name].ID}
 		if oldest[id] < offsets[id] {
 			skipped, level = append(skipped, fmt.Sprintf("%d:%d-%d", id.Partition, oldest[id], offsets[id]-1)), slog.LevelWarn
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"kafkapush/proxy/broker/brokertest"
-	"kafkapush/proxy/record"
 )
 
 func TestRetriableCodes(t *testing.T) {
@@ -189,7 +188,7 @@ func TestKeysArePlacedAsInOtherClients(t *testing.T) {
 	// Murmur2 of "abc" is 479470107 in Kafka's own tests, and its CRC-32 is 891568578.
 	for partitioner, want := range map[string]int32{"murmur2": 479470107 % 11, "crc32": 891568578 % 11} {
 		run(t, make([]int32, 11), func(t *testing.T, r *rig) {
-			messages := []Message{{TopicPartition: record.TopicPartition{Topic: "orders", Partition: AnyPartition}, Record: record.Record{Key: []byte("abc")}}}
+			messages := []Message{{Topic: "orders", Partition: AnyPartition, Key: []byte("abc")}}
 			r.producer.Write(t.Context(), messages)
 			assert.Equal(t, want, messages[0].Partition, partitioner)
 		}, "PRODUCE_PARTITIONER="+partitioner)

@@ -51,9 +51,9 @@ func (w Writer) WriteLetter(ctx context.Context, letter delivery.Letter) error {
 func (w Writer) store(ctx context.Context, write func(context.Context, []produce.Message), letter delivery.Letter) error {
 	headers := deadletter.Headers(w.Group, letter)
 	messages := []produce.Message{{
-		TopicPartition: record.TopicPartition{Topic: w.Name, Partition: produce.AnyPartition},
+		Topic: w.Name, Partition: produce.AnyPartition,
 		// With its record's timestamp, retention could remove a letter at once.
-		Record: record.Record{Timestamp: time.Now().UnixMilli(), Key: letter.Record.Key, Value: letter.Record.Value, Headers: headers},
+		Timestamp: time.Now().UnixMilli(), Key: letter.Record.Key, Value: letter.Record.Value, Headers: headers,
 	}}
 	write(ctx, messages)
 	return messages[0].Err
