@@ -199,7 +199,10 @@ func TestReaderAgreesWithFranzGo(t *testing.T) {
 		require.NotErrorIs(t, fault, batch.ErrCorrupt, "seed %d", seed)
 
 		theirs, theirNext := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: isolation}, &reply, franzDecompressor, nil)
-		require.NoError(t, theirs.Err)
+		if theirs.Err != nil { // franz-go minds a reply that has nothing new before the batch that was cut short
+			require.ErrorContains(t, theirs.Err, "only a part of the batch", "seed %d", seed)
+			require.Equal(t, from, theirNext, "seed %d", seed)
+		}
 		var want []record.Record
 		for _, r := range theirs.Records {
 			var headers record.Headers
