@@ -90,12 +90,15 @@ func (c *Client) Do(ctx context.Context, request *Request) (*Response, error) {
 	c.writeHead(request)
 
 	response, err := c.send(ctx, request)
+	if err == nil && response.Status == http.StatusBadRequest && response.last {
+		if err = c.dialer.checkPlain(ctx, request.Deadline); err != nil {
+			response.Close(false)
+			response = nil
+		}
+	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return nil, context.Cause(ctx)
-	case err == nil && response.Status == http.StatusBadRequest && response.last && c.dialer.wantsTLS(ctx):
-		response.Close(false)
-		return nil, credentials.ErrWantsTLS
 	case err == nil && answered != nil:
 		answered(response.Status != http.StatusUnauthorized && response.Status != http.StatusForbidden)
 	}

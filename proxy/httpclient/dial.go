@@ -42,7 +42,7 @@ type dialer struct {
 	uriPrefix  string
 	proxyLogin Header
 
-	plain atomic.Bool // the port has been seen not to speak TLS
+	seenPlain atomic.Pointer[time.Time] // when the port last did not speak TLS
 }
 
 // link is an open connection.
@@ -106,26 +106,6 @@ func (d *dialer) dial(ctx context.Context) (*link, error) {
 		_ = l.socket.Close()
 	}
 	return l, err
-}
-
-// wantsTLS reports whether plain HTTP is going to a port that speaks TLS. Servers
-// answer that with a 400, for which a good record would be dead-lettered or dropped.
-func (d *dialer) wantsTLS(ctx context.Context) bool {
-	if d.target.Scheme != "http" || d.proxy != nil || d.plain.Load() {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, refusalTimeout)
-	defer cancel()
-	l, err := d.dial(ctx)
-	if err != nil {
-		return false
-	}
-	defer l.socket.Close()
-	err = l.startTLS(ctx, d.tls.Config(d.target.Hostname()))
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	speaks := err == nil || untrusted || credentials.IsLoginError(err)
-	d.plain.Store(!speaks)
-	return speaks
 }
 
 // dialProxy leaves the link ready to carry what is meant for the endpoint.
