@@ -29,16 +29,18 @@ function lowestContrast() {
 
 async function main([executablePath]) {
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-  const page = await browser.newPage({ viewport: { width: 1100, height: 800 } });
+  const context = await browser.newContext({ viewport: { width: 1100, height: 800 } });
   const faults = [];
-  page.on("pageerror", error => faults.push(error.message));
-  page.on("console", message => message.type() === "error" && !/^Failed to load resource/.test(message.text()) && faults.push(message.text()));
-  let origin;
-  page.on("request", request => new URL(request.url()).origin !== origin && faults.push("a request for " + request.url()));
+  let page;
 
   const commands = {
+    // Each address has its own tab: a page goes on polling while it is being left, which must not count against the next.
     async open(url) {
-      origin = new URL(url).origin;
+      await page?.close();
+      page = await context.newPage();
+      page.on("pageerror", error => faults.push(error.message));
+      page.on("console", message => message.type() === "error" && !/^Failed to load resource/.test(message.text()) && faults.push(message.text()));
+      page.on("request", request => new URL(request.url()).origin !== new URL(url).origin && faults.push("a request for " + request.url()));
       await page.goto(url);
       await page.waitForSelector("h1");
     },
