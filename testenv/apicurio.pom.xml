@@ -1,4 +1,4 @@
-<!-- Apicurio's serializers, which need a later Protobuf than Glue's. Only TESTENV_LONG uses them. -->
+<!-- Apicurio's serializers, apart from Glue's so that each runs on the jars that it asks for. Only TESTENV_LONG uses them. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>kafkapush</groupId>
