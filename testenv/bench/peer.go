@@ -24,7 +24,7 @@ type peer interface {
 // A JVM is warm once it has worked for leastWarmUp and its compilers take under warmJIT
 // percent of a run. One that is not by mostWarmUp is measured as it is, and shows its share.
 const (
-	leastWarmUp, mostWarmUp = 15 * time.Second, 45 * time.Second
+	leastWarmUp, mostWarmUp = 15 * time.Second, 150 * time.Second
 	warmJIT                 = 5
 )
 
