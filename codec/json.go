@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/tidwall/gjson"
+	gojson "github.com/goccy/go-json"
 )
 
 const jsonSpace = " \t\r\n"
@@ -16,6 +16,9 @@ const jsonSpace = " \t\r\n"
 // maxDepth bounds the nesting of JSON. With an envelope around it, it stays
 // under what PHP (512), Python and Jackson (1,000) parse.
 const maxDepth = 500
+
+// maxCopied keeps a copy of an outsize value out of go-json's pool.
+const maxCopied = 1 << 20
 
 var (
 	errTooDeep = fmt.Errorf("nested more than %d levels deep", maxDepth)
@@ -46,9 +49,9 @@ func (s *Scanner) release() {
 
 // checkJSON accepts what encoding/json does, if it is UTF-8 and within maxDepth.
 func checkJSON(data []byte) error {
-	// gjson checks twice as fast as tokens are read, but recurses without a limit. Few brackets bound that.
-	if len(data) <= 2*maxDepth || bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= maxDepth {
-		if !gjson.ValidBytes(data) || !utf8.Valid(data) {
+	// go-json checks over twice as fast as tokens are read, but on a copy, and it cannot tell the depth. Few brackets bound that.
+	if len(data) <= 2*maxDepth || len(data) <= maxCopied && bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= maxDepth {
+		if !gojson.Valid(data) || !utf8.Valid(data) {
 			return errNotJSON
 		}
 		return nil
