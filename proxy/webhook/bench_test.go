@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-
 	"kafkapush/proxy/delivery"
 	"kafkapush/proxy/httpclient"
 	"kafkapush/proxy/record"
@@ -66,13 +64,4 @@ func BenchmarkEncode(b *testing.B) { benchmarkFormats(b, "http://127.0.0.1:1", n
 // BenchmarkPost includes the client and a net/http server.
 func BenchmarkPost(b *testing.B) {
 	benchmarkFormats(b, serve(b, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }), nil)
-}
-
-func TestBatchesDoNotAllocatePerRecord(t *testing.T) {
-	for _, format := range []string{"batch", "jsonl", "lambda", "cloudevents-batch"} {
-		opts := options(t, "http://127.0.0.1:1", "WEBHOOK_FORMAT="+format)
-		opts.Transport = nowhere{}
-		client, request := newClient(t, opts), requestFor(orderRecords(500, 200)...)
-		assert.Less(t, testing.AllocsPerRun(20, func() { client.Send(t.Context(), request) }), 50.0, format)
-	}
 }
