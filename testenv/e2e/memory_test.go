@@ -22,16 +22,11 @@ import (
 
 // fillCompressible writes about total bytes of 100 KB records that zstd shrinks to almost nothing, evenly over some partitions.
 func (s *scene) fillCompressible(partitions, total int) {
+	const fullBatch = 9 // what fits in a producer's usual megabyte
 	value := bytes.Repeat([]byte("well compressed. "), 100_000/17)
-	writer := s.kafka.NewClient(kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.ProducerLinger(time.Second), kgo.MaxBufferedRecords(1<<20))
-	each := total / len(value) / partitions
-	ctx := s.kafka.Context()
-	for partition := range int32(partitions) {
-		for range each {
-			writer.Produce(ctx, &kgo.Record{Topic: s.topic, Partition: partition, Value: value}, func(_ *kgo.Record, err error) { assert.NoError(s.t, err) })
-		}
+	for left := total / len(value) / partitions; left > 0; left -= fullBatch {
+		s.kafka.ProduceCopies(s.topic, partitions, slices.Repeat([][]byte{value}, min(left, fullBatch)))
 	}
-	require.NoError(s.t, writer.Flush(ctx))
 }
 
 // discarding is a webhook that keeps nothing of the bodies, and answers with the status that it is given for a partition.
