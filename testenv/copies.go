@@ -2,20 +2,22 @@ package testenv
 
 import (
 	"bytes"
-	"hash/crc32"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"kafkapush/proxy/broker/batch"
+	"kafkapush/proxy/record"
 )
 
 // ProduceCopies writes the same zstd batch to each of a topic's first partitions.
 // A producer would compress every copy anew, which takes minutes under the race detector.
 func (c *Cluster) ProduceCopies(topic string, partitions int, values [][]byte) {
 	c.t.Helper()
-	batch, sent := c.zstdBatch(values), int32(0)
+	packed, sent := c.zstdBatch(values), int32(0)
 	Eventually(c.t, "the leaders of "+topic+" to take a batch", func() bool {
 		ctx := c.Context()
 		topics, err := c.Admin.ListTopics(ctx, topic)
@@ -25,7 +27,7 @@ func (c *Cluster) ProduceCopies(topic string, partitions int, values [][]byte) {
 			request.TimeoutMillis = int32(Patience.Milliseconds())
 			request.Topics = []kmsg.ProduceRequestTopic{{
 				Topic: topic, TopicID: topics[topic].ID,
-				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: sent, Records: batch}},
+				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: sent, Records: packed}},
 			}}
 			response, err := request.RequestWith(ctx, c.Client.Broker(int(topics[topic].Partitions[sent].Leader)))
 			require.NoError(c.t, err)
@@ -40,23 +42,17 @@ func (c *Cluster) ProduceCopies(topic string, partitions int, values [][]byte) {
 }
 
 func (c *Cluster) zstdBatch(values [][]byte) []byte {
-	const lengthEnd, crcEnd = 12, 21 // each of these fields covers all that follows it
 	var records []byte
 	for i, value := range values {
-		r := kmsg.Record{OffsetDelta: int32(i), Value: value}
-		r.Length = int32(len(r.AppendTo(nil)) - 1) // a length of 0 takes one byte
-		records = r.AppendTo(records)
+		records = batch.AppendRecord(records, &record.Record{Value: value}, int64(i), 0)
 	}
 	zstd, err := kgo.DefaultCompressor(kgo.ZstdCompression())
 	require.NoError(c.t, err)
 	compressed, codec := zstd.Compress(new(bytes.Buffer), records)
 	now := time.Now().UnixMilli()
-	batch := kmsg.RecordBatch{
+	return batch.Append(nil, &kmsg.RecordBatch{
 		Magic: 2, Attributes: int16(codec), FirstTimestamp: now, MaxTimestamp: now,
 		PartitionLeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
 		LastOffsetDelta: int32(len(values) - 1), NumRecords: int32(len(values)), Records: compressed,
-	}
-	draft := batch.AppendTo(nil)
-	batch.Length, batch.CRC = int32(len(draft)-lengthEnd), int32(crc32.Checksum(draft[crcEnd:], crc32.MakeTable(crc32.Castagnoli)))
-	return batch.AppendTo(nil)
+	})
 }
