@@ -258,7 +258,7 @@ func FuzzAuto(f *testing.F) {
 	for _, seed := range []string{
 		`{"a":[1,-0.5e+7,true,null],"a":"\u00e9\ud800\n\/"}`, "[\"a\tb\"]", `[01]`, `[1,]`, `["\u12"]`, "[\"\xc3\"]", ` [] x`,
 		"plain text that is longer than the short path takes", "\x7f\u2028", `["0123456789abcdef\"x"]`,
-		// go-json ends its input with NUL, scans long strings in blocks, and has other code below 64 levels.
+		// go-json ends its input with NUL, scans long strings in blocks, and has other code for more than 64 levels.
 		"{}\x00", "{}\x00{}", "[\"\x00\"]", `["` + strings.Repeat("x", 200) + "\n\"]", `["` + strings.Repeat(`x\\`, 70) + `"]`,
 		strings.Repeat(`{"a":[`, 70) + `-1.5e3,"\u00e9",false` + strings.Repeat("]}", 70), strings.Repeat(`{"a":[`, 70) + strings.Repeat("}]", 70),
 	} {
